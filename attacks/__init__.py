@@ -1,0 +1,1 @@
+"""Attacks on ensembles. Internal: the public API is `bench`."""

@@ -1,0 +1,1 @@
+"""Training methods for ensembles. Internal: the public API is `bench`."""

@@ -1,0 +1,53 @@
+"""The records of one store, or of several merged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from reports.files import Content, DamagedFileError, StoreError, read_sealed
+from reports.layout import Layout
+from reports.records import Measurement, Model, Result, TransferMatrix
+
+Measured = TypeVar("Measured", bound=Measurement)
+
+
+@dataclass
+class Collection:
+    stores: list[Layout] = field(default_factory=list)
+    models: dict[str, Model] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
+    matrices: list[TransferMatrix] = field(default_factory=list)
+    damaged: list[Path] = field(default_factory=list)
+    """Files that were left out; whoever shows the collection names them."""
+
+    @classmethod
+    def load(cls, roots: Sequence[Path]) -> "Collection":
+        """Read stores. Where two hold the same model, the first one's weights count."""
+        found = cls([Layout(root) for root in roots])
+        for store in found.stores:
+            store.check_format()
+            if not store.marker.is_file() and not store.models.is_dir():
+                raise StoreError(f"{store.root} is not a store. `bench run --out` makes one.")
+        models = found.read([store.models for store in found.stores], Model)
+        found.models = {model.id: model for model in reversed(models)}
+        found.results = found._current([store.results for store in found.stores], Result)
+        found.matrices = found._current([store.matrices for store in found.stores], TransferMatrix)
+        return found
+
+    def read(self, folders: Sequence[Path], kind: type[Content]) -> list[Content]:
+        records = []
+        for path in (path for folder in folders for path in sorted(folder.glob("[!.]*.json"))):
+            try:
+                records.append(read_sealed(path, kind))
+            except DamagedFileError:
+                self.damaged.append(path)
+        return records
+
+    def _current(self, folders: Sequence[Path], kind: type[Measured]) -> list[Measured]:
+        current: dict[str, Measured] = {}
+        for record in self.read(folders, kind):
+            model = self.models.get(record.model)
+            if model is not None and model.weights == record.weights:
+                current.setdefault(record.id, record)
+        return list(current.values())

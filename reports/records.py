@@ -1,0 +1,173 @@
+"""The records that a store keeps for good. Every report is made from these alone.
+
+Stored files must open in every later release: add fields with defaults, and never rename
+or reinterpret one without a new format version and a migration.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+Settings = dict[str, JsonValue]
+
+CLEAN = "clean"
+WORST_CASE = "worst-case"
+SURVIVED, BROKEN, NOT_ATTEMPTED = "s", "b", "-"
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Flag(Frozen):
+    """A warning beside a number."""
+
+    code: str
+    message: str
+    advice: str
+
+
+class Provenance(Frozen):
+    created: datetime
+    hardware: str
+    versions: dict[str, str]
+
+
+class Data(Frozen):
+    name: str
+    fingerprint: str
+    split: Literal["test", "val"]
+    """Where the attacked images come from."""
+    official: bool
+    """False when the images or their counts are not the dataset's official split."""
+    train_images: int
+    test_images: int
+    shape: tuple[int, int, int]
+    class_names: list[str]
+
+
+class Training(Frozen):
+    """What it cost to train an ensemble; sums are over its members."""
+
+    recipe: Settings
+    epochs: int
+    images: int
+    """How many training images the recipe drew on."""
+    steps: int
+    seconds: float
+    prerequisite_epochs: int
+    """The epochs of a warm start and of a surrogate."""
+    prerequisite_seconds: float
+    """The time of those, and of precomputed images."""
+    peak_memory_bytes: int
+    loss_curves: list[list[float]]
+    """Mean loss by epoch: a curve for each member, or one if they train together."""
+
+
+class Model(Frozen):
+    """One ensemble: one seed of a defense, or someone's checkpoint."""
+
+    id: str
+    series: str
+    """Shared by the models that differ only in their seed."""
+    key: str
+    """A hash of all that decides the weights, the method's version and source included."""
+    weights: str
+    """A digest of the weights themselves."""
+    units: list[str]
+    """The training units that hold the weights; none for someone's checkpoint."""
+    label: str
+    defense: str
+    """`external` for someone's checkpoint."""
+    arch: str
+    members: int
+    seed: int
+    preset: str
+    rule: Literal["softmax", "logits", "vote"]
+    data: Data
+    settings: Settings
+    """Every setting of the defense."""
+    changed: Settings
+    """Those of defense and training that differ from the preset's, by their `--set` keys."""
+    training: Training | None
+    measures: dict[str, float]
+    """Of the members on clean images: `confidence` in the true class and, for two members or
+    more, `gradient_cosine` and `gradient_cosine_abs`."""
+    flags: list[Flag]
+    """Warnings about the model, which hold for every attack on it."""
+    citations: list[str]
+    """BibTeX entries."""
+    provenance: Provenance
+
+
+class Measurement(Frozen):
+    id: str
+    key: str
+    """A hash of all that decides the measurement, the attack's version and source included."""
+    model: str
+    weights: str
+    """The digest of the weights that were measured; stale if the model's is another."""
+    settings: Settings
+    """Every setting of the attack; for a worst case, those of each attack by its name."""
+    changed: Settings
+    """Those that differ from the preset's, by their `--set` keys."""
+    shortened: bool
+    seconds: float
+    command: str
+    """The shell command that makes it again."""
+    provenance: Provenance
+
+
+class Result(Measurement):
+    """One model's outcomes under one attack and budget, image by image."""
+
+    attack: str
+    """`clean`, `worst-case` or an attack; a weakened one has a suffix, as in `pgd-short`."""
+    method: str
+    """The same without the suffix: what `--attack` was given."""
+    suite: str | None
+    """For a worst case: `fast-v1`, `standard-v1` or the attacks, as in `fgsm+pgd`, with
+    `-short` added where one was shortened."""
+    eps: float | None
+    """None for `clean` and for an unbounded attack."""
+    norm: Literal["linf", "l2"] | None
+    black_box: bool
+    sampling: Literal["first", "stratified"]
+    indices: list[int]
+    labels: list[int]
+    predicted: list[int]
+    outcomes: str
+    """A character for each image: survived, broken, or not attempted as wrong when clean."""
+    member_correct: list[int]
+    """How many of the scored images each member gets right; empty for a worst case."""
+    broken_by: dict[str, int]
+    """For a worst case: how many images each attack was the first to break, in their order."""
+    distortion: float | None
+    """For an unbounded attack: the median L2 distance of the images that it broke."""
+    flags: list[Flag]
+    citations: list[str]
+
+    @property
+    def images(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def correct(self) -> int:
+        return self.outcomes.count(SURVIVED)
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / self.images
+
+
+class TransferMatrix(Measurement):
+    """How often PGD on one member fools another."""
+
+    eps: float
+    norm: Literal["linf", "l2"]
+    images: int
+    attacked: int
+    """How many of the images every member gets right; only those are attacked."""
+    fooled: list[list[int]]
+    """Entry (i, j) counts the attacked images, made on member i, that fool member j."""
