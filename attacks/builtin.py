@@ -1,0 +1,23 @@
+"""The built-in attacks by name. Their libraries load only when one runs."""
+
+from attacks.autoattack import AutoAttack
+from attacks.contract import Attack
+from attacks.cw import CarliniWagner
+from attacks.gradient import BIM, FGSM, MIM, PGD
+from attacks.mora import MORA, MultiTargetMORA
+from attacks.spsa import SPSA, SurrogateSPSA
+from attacks.transfer import Transfer
+
+ATTACKS: dict[str, type[Attack]] = {
+    "fgsm": FGSM,
+    "bim": BIM,
+    "mim": MIM,
+    "pgd": PGD,
+    "mora": MORA,
+    "mora-mt": MultiTargetMORA,
+    "autoattack": AutoAttack,
+    "cw": CarliniWagner,
+    "spsa": SPSA,
+    "spsa-surrogate": SurrogateSPSA,
+    "transfer": Transfer,
+}

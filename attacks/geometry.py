@@ -1,0 +1,62 @@
+"""Directions, projections and random starts in the L∞ and L2 balls."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attacks.contract import Norm
+from attacks.steps import clip_to_box
+
+IMAGE_AXES = (1, 2, 3)
+_TINY = torch.finfo(torch.float32).tiny
+
+
+def lengths(images: Tensor) -> Tensor:
+    """Each image's L2 norm, shaped to broadcast over it."""
+    norms: Tensor = torch.linalg.vector_norm(images, dim=IMAGE_AXES, keepdim=True)
+    return norms
+
+
+def rescaled(gradient: Tensor) -> Tensor:
+    """The same directions with a largest entry near one, so that their norms cannot underflow."""
+    return gradient / gradient.abs().amax(IMAGE_AXES, keepdim=True).clamp(min=_TINY)
+
+
+def steepest(gradient: Tensor, norm: Norm) -> Tensor:
+    """The step of unit norm that raises a linear function most."""
+    if norm == "linf":
+        return gradient.sign()
+    gradient = rescaled(gradient)
+    return gradient / lengths(gradient).clamp(min=_TINY)
+
+
+def project(candidate: Tensor, x: Tensor, eps: float, norm: Norm) -> Tensor:
+    """Bring `candidate` within `eps` of `x` and into [0, 1]."""
+    if norm == "linf":
+        return clip_to_box(candidate, x, eps)
+    change = candidate.clamp(0, 1) - x
+    return (x + change * (eps / lengths(change).clamp(min=_TINY)).clamp(max=1)).clamp_(0, 1)
+
+
+class Dice:
+    """A random stream for each image, so that its draws depend on its own seed alone."""
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        self._streams = [np.random.default_rng(seed) for seed in seeds]
+
+    def uniform(self, rows: Tensor, shape: Sequence[int]) -> Tensor:
+        """An array of this shape in [0, 1) for each of the images at `rows`."""
+        draws = [self._streams[row].random(shape, dtype=np.float32) for row in rows.tolist()]
+        return torch.from_numpy(np.stack(draws)).to(rows.device)
+
+    def start(self, rows: Tensor, x: Tensor, eps: float, norm: Norm) -> Tensor:
+        """A uniform point of the ball around each of `x`, the images at `rows`, kept in [0, 1]."""
+        change = 2 * self.uniform(rows, x.shape[1:]) - 1
+        if norm == "l2":
+            gaussian = change.clamp(min=-1 + 1e-7).erfinv()
+            radius = self.uniform(rows, (1, 1, 1)) ** (1 / math.prod(x.shape[1:]))
+            change = radius * steepest(gaussian, norm)
+        return project(x + eps * change, x, eps, norm)

@@ -1,0 +1,49 @@
+"""How far an ensemble is from being fooled."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from attacks import rules
+
+_SLACK = 1e-4
+
+
+def wrong_classes(scores: Tensor, y: Tensor) -> Tensor:
+    """Scores (…×N×k) with the true class at −∞; zero would outrank every log-probability."""
+    return scores.scatter(-1, _column(scores, y), -math.inf)
+
+
+def score_of(scores: Tensor, classes: Tensor) -> Tensor:
+    """Each image's score (…×N×k) for one class."""
+    return scores.gather(-1, _column(scores, classes)).squeeze(-1)
+
+
+def margin(scores: Tensor, y: Tensor) -> Tensor:
+    """The true class's lead over the strongest wrong one."""
+    return score_of(scores, y) - wrong_classes(scores, y).amax(-1)
+
+
+def safe_margin(logits: Tensor, y: Tensor, rule: rules.Rule) -> Tensor:
+    """The real rule's margin, negative only if no member's rounding errors could undo it."""
+    logits = logits.detach()
+    slack = _SLACK * logits.nan_to_num(neginf=0).abs().amax(-1, keepdim=True)
+    return margin(rules.scores(logits.scatter_add(-1, _column(logits, y), slack), rule), y)
+
+
+def deciding_scores(logits: Tensor, rule: rules.Rule) -> Tensor:
+    """Differentiable logits whose largest entry is the real decision, even for a vote.
+
+    Attacks that compare values need these: `rules.soft_scores` rescales each member's lead to
+    one, which keeps a vote's gradients alive but hides all progress towards its boundary.
+    """
+    if rule != "vote":
+        return rules.scores(logits, rule)
+    votes = F.one_hot(logits.argmax(-1), logits.shape[-1]).sum(0).to(logits.dtype)
+    return torch.logaddexp(votes.log(), rules.log_mean_softmax(logits) - math.log(2))
+
+
+def _column(scores: Tensor, classes: Tensor) -> Tensor:
+    return classes.expand(scores.shape[:-1]).unsqueeze(-1)

@@ -1,0 +1,141 @@
+"""A quick look at a model for the signs that its robustness is an illusion."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from attacks import rules
+from attacks.contract import Finding, Problem
+from attacks.findings import NAN_GRADIENTS, RANDOMISED, TRY_BLACK_BOX, ZERO_GRADIENTS
+from attacks.geometry import rescaled, steepest
+from attacks.margins import score_of, wrong_classes
+from attacks.pursuit import Pursuit
+from attacks.target import Target
+
+_REPEATS, _REPEATED_IMAGES = 8, 16
+_ZERO_SHARE = 0.05
+_SATURATED_GAP = 80  # float32's exponential underflows at about 87
+_SATURATED_SHARE = 0.25
+_UNBOUNDED_STEPS = (0.02, 0.04, 0.06, 0.08, 0.1, 0.1, *[0.15] * 6, *[0.25] * 6)
+_UNBOUNDED_SHARE = 0.02
+
+SATURATED = Finding(
+    "saturated-outputs",
+    "The logits are so far apart that the softmax is exactly 0 or 1 on many images. The "
+    "cross-entropy then has no gradient, so fgsm, bim, mim and pgd overstate the accuracy.",
+    "Remove any scaling or temperature from the logits, and trust mora and autoattack over pgd.",
+)
+
+
+@dataclass(frozen=True)
+class Probe:
+    findings: tuple[Finding, ...]
+    measures: dict[str, float]
+
+
+@torch.no_grad()
+def is_randomised(members: Sequence[nn.Module], x: Tensor) -> bool:
+    """Whether any member, in the mode that it is in, answers the same images differently."""
+    x = x[:_REPEATED_IMAGES]
+    for member in members:
+        first = member(x)
+        rounding = 1e-5 * float(first.nan_to_num(0, 0, 0).abs().max())
+        for _ in range(_REPEATS):
+            if not torch.allclose(member(x), first, rtol=0, atol=rounding, equal_nan=True):
+                return True
+    return False
+
+
+def probe(model: Target, x: Tensor, y: Tensor, seeds: Sequence[int]) -> Probe:
+    """Check a model on some evaluation images, whether it gets them right or not."""
+    logits, gradients = _member_gradients(model, x, y)
+    flat = (gradients == 0).flatten(2).all(-1).any(0)
+    saturated = (rules.gap(logits) > _SATURATED_GAP).any(0)
+    signs = {
+        NAN_GRADIENTS: not gradients.isfinite().all(),
+        ZERO_GRADIENTS: flat.float().mean() > _ZERO_SHARE,
+        SATURATED: saturated.float().mean() > _SATURATED_SHARE,
+        RANDOMISED: model.draws > 1 or is_randomised(list(model.members), x),
+    }
+    findings = [finding for finding, seen in signs.items() if seen]
+    findings += _unbounded_survivors(model, x, y, seeds, rules.scores(logits, model.rule))
+    measures = {"confidence": float(score_of(logits.softmax(-1), y).mean()), **_cosines(gradients)}
+    return Probe(tuple(findings), {k: v for k, v in measures.items() if math.isfinite(v)})
+
+
+@torch.enable_grad()
+def _member_gradients(model: Target, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The members' logits, and the directions of their cross-entropy gradients (M×N×C×H×W)."""
+    all_logits, gradients = [], []
+    for member in model.members:
+        leaf = x.detach().requires_grad_()
+        logits = Target([member], "logits", model.classes, model.draws)(leaf)
+        # The cross-entropy is the softplus of these odds: the same direction, but it underflows.
+        odds = wrong_classes(logits, y).logsumexp(-1) - score_of(logits, y)
+        gradients.append(torch.autograd.grad(odds.sum(), leaf)[0])
+        all_logits.append(logits.detach())
+    return torch.stack(all_logits), torch.stack(gradients)
+
+
+def _cosines(gradients: Tensor) -> dict[str, float]:
+    """Means over pairs of members and over the images on which both have a direction."""
+    members, images = gradients.shape[:2]
+    if members < 2:
+        return {}
+    units = steepest(gradients.flatten(0, 1), "l2").reshape(members, images, -1)
+    first, second = torch.triu_indices(members, members, 1, device=gradients.device)
+    has_direction = units.abs().sum(-1) > 0
+    cosines = torch.einsum("and,bnd->abn", units, units)[first, second]
+    cosines = cosines[has_direction[first] & has_direction[second]]
+    return {
+        "gradient_cosine": float(cosines.mean()),
+        "gradient_cosine_abs": float(cosines.abs().mean()),
+    }
+
+
+def _unbounded_survivors(
+    model: Target, x: Tensor, y: Tensor, seeds: Sequence[int], scores: Tensor
+) -> list[Finding]:
+    decisions = scores.argmax(-1)
+    rows = (decisions == y).nonzero().squeeze(1)
+    always_one_class = len(decisions.unique()) == 1 < len(y.unique())
+    if always_one_class or not len(rows):
+        return []
+    pursuit = Pursuit(Problem(model, x, y, 1.0, "linf", seeds))
+    _climb_freely(pursuit, rows)
+    survivors = int((pursuit.margins[rows] > 0).sum())
+    if survivors <= _UNBOUNDED_SHARE * len(rows):
+        return []
+    return [
+        Finding(
+            "unbounded-survivors",
+            f"{survivors} of {len(rows)} images survive a gradient attack that may change every "
+            "pixel at will. No classifier is that robust, so its gradients do not guide attacks.",
+            TRY_BLACK_BOX,
+        )
+    ]
+
+
+def _climb_freely(pursuit: Pursuit, rows: Tensor) -> None:
+    """Push every member towards one wrong class, by ever larger steps, with no budget."""
+    model, y = pursuit.problem.model, pursuit.problem.y
+    current = pursuit.problem.x[rows]
+    velocity = torch.zeros_like(current)
+    for step, size in enumerate(_UNBOUNDED_STEPS):
+        with torch.enable_grad():
+            leaf = current.detach().requires_grad_()
+            logits = model.member_logits(leaf)
+            rival = wrong_classes(logits.detach().mean(0), y[rows]).argmax(-1)
+            lead = score_of(logits, rival) - score_of(logits, y[rows])
+            (gradient,) = torch.autograd.grad(lead.sum(), leaf)
+        velocity = velocity / 2 + rescaled(pursuit.finite(gradient))
+        keep = pursuit.retire(rows, current, logits, step, len(_UNBOUNDED_STEPS))
+        current = (current + size * velocity.sign()).clamp(0, 1)
+        if keep is not None:
+            if not keep.any():
+                return
+            rows, current, velocity = rows[keep], current[keep], velocity[keep]
+    pursuit.conclude(rows, current)

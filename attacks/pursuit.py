@@ -1,0 +1,90 @@
+"""The bookkeeping of an attack that spends its passes on survivors only."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from attacks.contract import Problem, Proposal
+from attacks.convergence import is_late
+from attacks.findings import NAN_GRADIENTS
+from attacks.geometry import Dice
+from attacks.margins import safe_margin
+from attacks.target import Target
+
+Run = TypeVar("Run")
+
+
+class Pursuit:
+    """Each image's best candidate so far. `rows` always index the problem's images."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.images = problem.x.clone()
+        self.margins = torch.full_like(problem.y, math.inf, dtype=problem.x.dtype)
+        self.retired = torch.zeros_like(problem.y, dtype=torch.bool)
+        self._late = torch.zeros_like(self.retired)
+        self._all_finite = self.retired.new_ones(())
+        self._dice = Dice(problem.seeds)
+
+    def runs(self, runs: Iterable[Run]) -> Iterator[tuple[Run, Tensor]]:
+        """Each run with the rows that are still standing, until none is."""
+        for run in runs:
+            rows = (~self.retired).nonzero().squeeze(1)
+            if not len(rows):
+                return
+            yield run, rows
+
+    def random_start(self, rows: Tensor) -> Tensor:
+        problem = self.problem
+        return self._dice.start(rows, problem.x[rows], problem.eps, problem.norm)
+
+    def finite(self, gradient: Tensor) -> Tensor:
+        """The gradient with zeros for NaN and infinities, which the proposal then reports."""
+        self._all_finite &= gradient.sum().isfinite()
+        return gradient.nan_to_num(0, 0, 0)
+
+    def retire(
+        self, rows: Tensor, images: Tensor, logits: Tensor, step: int, steps: int
+    ) -> Tensor | None:
+        """Retire the images that these member logits get wrong after `step` of `steps`.
+
+        Returns the mask of those to go on with, or None if that is all of them.
+        """
+        model = self.problem.model
+        if model.draws > 1:
+            return None
+        margins = safe_margin(logits, self.problem.y[rows], model.rule)
+        fell = margins < 0
+        if not fell.any():
+            return None
+        fallen = rows[fell]
+        self.images[fallen] = images.detach()[fell]
+        self.margins[fallen] = margins[fell]
+        self.retired[fallen] = True
+        self._late[fallen] = is_late(step, steps)
+        return ~fell
+
+    @torch.no_grad()
+    def conclude(self, rows: Tensor, images: Tensor) -> None:
+        """End a run: keep each image that is nearer to fooling the model than any before it.
+
+        A randomised model's images retire only here, and only if they fool it on every draw.
+        """
+        model, y = self.problem.model, self.problem.y[rows]
+        once = Target(list(model.members), model.rule, model.classes) if model.draws > 1 else model
+        draws = torch.stack(
+            [safe_margin(once.member_logits(images), y, model.rule) for _ in range(model.draws)]
+        )
+        margins, fell = draws.mean(0), (draws < 0).all(0)
+        better = fell | (margins < self.margins[rows])
+        self.images[rows[better]] = images[better]
+        self.margins[rows[better]] = margins[better]
+        self.retired[rows] = fell
+        self._late[rows] = fell & (model.draws == 1)
+
+    def proposal(self) -> Proposal:
+        findings = () if self._all_finite else (NAN_GRADIENTS,)
+        return Proposal(self.images.clamp(0, 1), self._late, findings)

@@ -1,0 +1,78 @@
+"""SPSA against the ensemble itself, and against a surrogate as in the FDT paper."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from annotated_types import Gt, MultipleOf
+
+from attacks.contract import Attack, Problem, Proposal
+from attacks.gradient import ART
+from attacks.settings import Count, Positive, changed, lowered
+from attacks.target import Target
+
+_PIXELS_AT_ONCE = 2**15  # tiny images go in larger batches than their chunk, to spare Python
+
+
+@dataclass(frozen=True)
+class SPSA(Attack):
+    """Estimates gradients from the ensemble's outputs, so masking them does not stop it."""
+
+    citation = """@inproceedings{uesato2018adversarial,
+  title = {Adversarial Risk and the Dangers of Evaluating Against Weak Attacks},
+  author = {Uesato, Jonathan and O'Donoghue, Brendan and Kohli, Pushmeet
+            and van den Oord, A{\\"a}ron},
+  booktitle = {International Conference on Machine Learning},
+  year = {2018}
+}"""
+    libraries = (ART,)
+    black_box = True
+    dear = True
+    batch_independent = True
+
+    steps: Count = 100
+    """Adam steps, at most."""
+    samples: Annotated[int, Gt(0), MultipleOf(2)] = 128
+    """Queries for each gradient estimate, in opposite pairs."""
+    delta: Positive = 0.01
+    """How far a query moves each pixel."""
+    learning_rate: Positive = 0.01
+    """Adam's learning rate."""
+
+    @property
+    def shortened(self) -> bool:
+        return lowered(self, "steps", "samples") or changed(self, "delta", "learning_rate")
+
+    def run(self, problem: Problem) -> Proposal:
+        return self._query(problem.model, problem, stop_early=problem.model.draws == 1)
+
+    def _query(self, model: Target, problem: Problem, *, stop_early: bool) -> Proposal:
+        from attacks.art_classifier import deciding_classifier
+        from attacks.art_spsa import SPSAAttack
+
+        x = problem.x
+        attack = SPSAAttack(
+            deciding_classifier(model, x),
+            eps=problem.eps,
+            max_iter=self.steps,
+            samples=self.samples,
+            delta=self.delta,
+            learning_rate=self.learning_rate,
+            stop_early=stop_early,
+            batch_size=max(len(x), _PIXELS_AT_ONCE // x[0].numel()),
+        )
+        images = attack.generate(x.cpu().numpy(), problem.y.cpu().numpy(), seeds=problem.seeds)
+        late = attack.late.to(x.device) if stop_early else None
+        return Proposal(torch.from_numpy(images).to(x.device), late)
+
+
+@dataclass(frozen=True)
+class SurrogateSPSA(SPSA):
+    """SPSA on one held-out network, transferred: the FDT paper's form, and the weaker one."""
+
+    def held_out(self) -> tuple[int, ...]:
+        return (1,)
+
+    def run(self, problem: Problem) -> Proposal:
+        # An image that has only just crossed the surrogate's boundary seldom transfers.
+        return self._query(problem.held_out[0], problem, stop_early=False)

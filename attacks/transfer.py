@@ -1,0 +1,114 @@
+"""DVERGE's black-box protocol: many versions of each image, made on held-out ensembles."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Annotated
+
+import torch
+from annotated_types import MinLen
+from torch import Tensor
+from torch.nn import functional as F
+
+from attacks.contract import Attack, Problem
+from attacks.geometry import Dice
+from attacks.margins import margin
+from attacks.settings import Count, incomplete, lowered
+from attacks.steps import sign_ascent
+from attacks.target import Target
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+_LOSSES: tuple[Loss, ...] = (
+    lambda scores, y: F.cross_entropy(scores, y, reduction="sum"),
+    lambda scores, y: -margin(scores, y).sum(),
+)
+_STEP_SIZE = 0.2
+_MOST_SHRINKAGE = 0.1
+_RANDOMISED_QUERIES = 5
+
+
+def diversify(images: Tensor, draws: Tensor) -> Tensor:
+    """Shrink about half the images and pad them with black, as N×4 uniform draws decide."""
+    chance, size, *position = draws.unbind(1)
+    zoom = 1 / (1 - _MOST_SHRINKAGE * size)
+    across, down = ((zoom - 1) * (2 * place - 1) for place in position)
+    zero = torch.zeros_like(zoom)
+    affine = torch.stack([zoom, zero, across, zero, zoom, down], 1).view(-1, 2, 3)
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+    shrunk = F.grid_sample(images, grid, align_corners=False)
+    return torch.where(chance.view(-1, 1, 1, 1) < 0.5, shrunk, images)
+
+
+@dataclass(frozen=True)
+class Transfer(Attack):
+    """Momentum PGD on held-out vanilla ensembles; an image must survive every version."""
+
+    citation = """@inproceedings{yang2020dverge,
+  title = {{DVERGE}: Diversifying Vulnerabilities for Enhanced Robust Generation of Ensembles},
+  author = {Yang, Huanrui and Zhang, Jingyang and Dong, Hongliang and Inkawhich, Nathan
+            and Gardner, Andrew and Touchet, Andrew and Wilkes, Wesley and Berry, Heath
+            and Li, Hai},
+  booktitle = {Advances in Neural Information Processing Systems},
+  year = {2020}
+}"""
+    black_box = True
+    dear = True
+    batch_independent = True
+
+    sizes: Annotated[tuple[Count, ...], MinLen(1)] = (3, 5, 8)
+    """The number of members in each held-out ensemble."""
+    steps: Count = 100
+    """Steps of ε/5 for each version."""
+    restarts: Count = 3
+    """Random starts without input diversity, for each ensemble and loss; one more run has it."""
+
+    @property
+    def shortened(self) -> bool:
+        return lowered(self, "steps", "restarts") or incomplete(self, "sizes")
+
+    def held_out(self) -> tuple[int, ...]:
+        return self.sizes
+
+    def run(self, problem: Problem) -> Tensor:
+        model, dice = problem.model, Dice(problem.seeds)
+        queries = 1 if model.draws == 1 else _RANDOMISED_QUERIES
+        best, most_mistakes = problem.x.clone(), torch.full_like(problem.y, -1)
+        diverse_or_not = [False] * self.restarts + [True]
+        for source, loss, diverse in product(problem.held_out, _LOSSES, diverse_or_not):
+            rows = (most_mistakes < queries).nonzero().squeeze(1)
+            if not len(rows):
+                break
+            version = self._version(problem, rows, dice, source, loss, diverse=diverse)
+            decisions = torch.stack([model.decide(version) for _ in range(queries)])
+            mistakes = (decisions != problem.y[rows]).sum(0)
+            better = mistakes > most_mistakes[rows]
+            best[rows[better]] = version[better]
+            most_mistakes[rows[better]] = mistakes[better]
+        return best
+
+    def _version(
+        self,
+        problem: Problem,
+        rows: Tensor,
+        dice: Dice,
+        source: Target,
+        loss: Loss,
+        *,
+        diverse: bool,
+    ) -> Tensor:
+        x, y, eps = problem.x[rows], problem.y[rows], problem.eps
+        draws: Iterator[Tensor] = iter(dice.uniform(rows, (self.steps, 4)).unbind(1))
+
+        def objective(images: Tensor) -> Tensor:
+            return loss(source(diversify(images, next(draws)) if diverse else images), y)
+
+        return sign_ascent(
+            objective,
+            x,
+            eps=eps,
+            step_size=_STEP_SIZE * eps,
+            steps=self.steps,
+            momentum=1.0,
+            start=None if diverse else dice.start(rows, x, eps, "linf"),
+        )
