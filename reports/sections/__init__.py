@@ -1,0 +1,1 @@
+"""The sections of a report, one to a module. Each makes tables and figures, as plain data."""

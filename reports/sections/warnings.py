@@ -1,0 +1,46 @@
+"""The warnings that were stored with models and results, gathered so that each is said once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from reports.grouping import Scope, Series, grouped
+from reports.records import Flag
+from reports.text import one_line
+
+
+@dataclass(frozen=True)
+class Concern:
+    """One kind of warning."""
+
+    code: str
+    advice: str
+    findings: dict[str, list[str]]
+    """Each message, with the models and attacks that it is about."""
+
+
+def concerns(scopes: Sequence[Scope]) -> list[Concern]:
+    sightings = [
+        (flag, f"{series.name} on {scope.name}" if len(scopes) > 1 else series.name, attack)
+        for scope in scopes
+        for flag, series, attack in _sightings(scope)
+    ]
+    found = []
+    for (code, advice), alike in grouped(sightings, lambda s: (s[0].code, s[0].advice)).items():
+        findings = {}
+        for message, same in grouped(alike, lambda s: one_line(s[0].message)).items():
+            findings[message] = [
+                f"{who}: {', '.join(dict.fromkeys(attack for _, _, attack in places))}"
+                for who, places in grouped(same, lambda s: s[1]).items()
+            ]
+        found.append(Concern(one_line(code), one_line(advice), findings))
+    return found
+
+
+def _sightings(scope: Scope) -> Iterator[tuple[Flag, Series, str]]:
+    for series in scope.series:
+        everywhere = [flag for model in series.models for flag in model.flags]
+        yield from ((flag, series, "every attack") for flag in everywhere)
+        for condition in scope.conditions:
+            for result in condition.results.get(series, []):
+                own = (flag for flag in result.flags if flag not in everywhere)
+                yield from ((flag, series, condition.brief) for flag in own)

@@ -1,0 +1,104 @@
+"""Intervals from the images, errors from the seeds, and paired comparisons."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reports.records import BROKEN, NOT_ATTEMPTED, SURVIVED, Result
+
+Z_95 = 1.959963984540054
+SIGNIFICANCE = 0.05
+
+
+def wilson(accuracy: float, images: int) -> tuple[float, float]:
+    """The 95% Wilson score interval."""
+    weight = Z_95**2 / images
+    centre = (accuracy + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4) / (1 + weight)
+    return (0.0 if accuracy == 0 else centre - half, 1.0 if accuracy == 1 else centre + half)
+
+
+def mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def standard_error(values: Sequence[float]) -> float | None:
+    """From the sample deviation; one value has none."""
+    count, centre = len(values), mean(values)
+    if count < 2:
+        return None
+    return math.sqrt(math.fsum((value - centre) ** 2 for value in values) / (count - 1) / count)
+
+
+def clean_accuracy(result: Result) -> float:
+    """On the very images of an attack, before it."""
+    return 1 - result.outcomes.count(NOT_ATTEMPTED) / result.images
+
+
+def vulnerability(result: Result) -> float:
+    """Vr: the share of all images that are right when clean and wrong under attack."""
+    return result.outcomes.count(BROKEN) / result.images
+
+
+def vulnerability_by_target(result: Result) -> dict[int, float]:
+    """Vr split by the class that the broken images were taken for."""
+    pairs = zip(result.predicted, result.outcomes, strict=True)
+    counts = Counter(predicted for predicted, outcome in pairs if outcome == BROKEN)
+    return {target: count / result.images for target, count in sorted(counts.items())}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    difference: float
+    p: float
+
+    @property
+    def within_noise(self) -> bool:
+        return self.p >= SIGNIFICANCE
+
+
+def compare(first: Sequence[Result], second: Sequence[Result]) -> Comparison:
+    """Test `first` minus `second`, each the seeds of one series on the same images."""
+    if any(result.indices != first[0].indices for result in (*first, *second)):
+        raise ValueError("A paired comparison needs the same images on both sides.")
+    ours, theirs = _survival(first), _survival(second)
+    gaps = ours.mean(axis=0) - theirs.mean(axis=0)
+    if len(first) == len(second) == 1:
+        p = mcnemar(int((gaps > 0).sum()), int((gaps < 0).sum()))
+    else:
+        p = _paired_over_seeds(gaps, ours.mean(axis=1), theirs.mean(axis=1))
+    return Comparison(float(gaps.mean()), p)
+
+
+def mcnemar(wins: int, losses: int) -> float:
+    """The exact two-sided p-value, from the images that only one side gets right."""
+    total = wins + losses
+    ways = tail = 1
+    for count in range(min(wins, losses)):
+        ways = ways * (total - count) // (count + 1)
+        tail += ways
+    return min(1.0, 2 * tail / (1 << total))
+
+
+def _survival(results: Sequence[Result]) -> NDArray[np.bool_]:
+    outcomes = np.frombuffer("".join(result.outcomes for result in results).encode(), np.uint8)
+    survived: NDArray[np.bool_] = outcomes == ord(SURVIVED)
+    return survived.reshape(len(results), -1)
+
+
+def _paired_over_seeds(gaps: NDArray[np.float64], *seeds: NDArray[np.float64]) -> float:
+    """A t-test whose variance adds that from the images to that from each side's seeds."""
+    from scipy.special import stdtr  # Half a second that a run with one seed need not pay.
+
+    # With m images that differ, no exchange of the two sides is rarer than this.
+    floor = min(1.0, 0.5 ** (int(np.count_nonzero(gaps)) - 1))
+    parts = [(x.var(ddof=1) / len(x), len(x) - 1) for x in (gaps, *seeds) if len(x) > 1]
+    variance = sum(part for part, _ in parts)
+    if variance == 0:
+        return floor
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    return max(floor, 2 * float(stdtr(freedom, -abs(gaps.mean()) / math.sqrt(variance))))

@@ -1,0 +1,155 @@
+"""The one table model behind the terminal, HTML, LaTeX, Markdown and CSV.
+
+All text in it is plain; each format does its own escaping.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from reports.palette import Style
+from reports.text import one_line
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A caveat: a sign beside the number, a word or two in CSV, and a note under the table."""
+
+    sign: str
+    name: str
+    meaning: str
+
+    @property
+    def note(self) -> str:
+        return f"{self.sign} {self.name[0].upper()}{self.name[1:]}: {self.meaning}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A number, a text, or nothing: `Cell()` is empty."""
+
+    text: str = ""
+    """Shown in place of the value, which then only sorts."""
+    detail: str = ""
+    """A quieter addition, such as what tells two series apart."""
+    value: float | None = None
+    error: float | None = None
+    digits: int = 1
+    bold: bool = False
+    marks: tuple[Mark, ...] = ()
+    interval: tuple[float, float] | None = None
+    """In percent. A cell with an interval and no value shows the interval."""
+    style: Style | None = None
+    link: str = ""
+    """The anchor on the page that says where the number comes from."""
+
+    @property
+    def number(self) -> bool:
+        return not self.text and self.value is not None and math.isfinite(self.value)
+
+    @property
+    def main(self) -> str:
+        """What the cell says, without its error, detail and marks."""
+        if self.number:
+            return f"{self.value:,.{self.digits}f}".replace("-", "−")
+        if self.interval and not self.text:
+            return "–".join(f"{end:.{self.digits}f}" for end in self.interval)
+        return one_line(self.text)
+
+    @property
+    def spread(self) -> str:
+        return f" ± {self.error:,.{self.digits}f}" if self.number and self.error is not None else ""
+
+    @property
+    def aside(self) -> str:
+        return f" ({one_line(self.detail)})" if self.detail else ""
+
+    @property
+    def signs(self) -> str:
+        return "".join(mark.sign for mark in self.marks)
+
+    def __str__(self) -> str:
+        return self.main + self.spread + self.aside + self.signs
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[Cell]
+    headline: bool = False
+    rule_above: bool = False
+    anchor: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The stem of its files, and its label in LaTeX."""
+    caption: str
+    columns: Sequence[Cell]
+    rows: Sequence[Row]
+    row_headers: int = 1
+    """How many leading columns name the row; they repeat where a wide table is split."""
+    notes: Sequence[str] = ()
+    marks: tuple[Mark, ...] = ()
+    """Caveats that hold for every number."""
+    folded: bool = False
+    """Closed on the page until it is asked for."""
+    page_only: bool = False
+    """Too long for paper: it gets no files."""
+
+    @property
+    def title(self) -> str:
+        return with_caveats(self.caption, self.marks)
+
+    @property
+    def footnotes(self) -> list[str]:
+        cells = [*self.columns, *(cell for row in self.rows for cell in row.cells)]
+        marks = dict.fromkeys([*self.marks, *(mark for cell in cells for mark in cell.marks)])
+        return [one_line(note) for note in (*self.notes, *(mark.note for mark in marks))]
+
+    def column(self, index: int) -> list[Cell]:
+        return [row.cells[index] for row in self.rows]
+
+    def numeric(self, index: int) -> bool:
+        return any(cell.value is not None or cell.interval for cell in self.column(index))
+
+    def select(self, indices: Sequence[int]) -> "Table":
+        rows = [replace(row, cells=[row.cells[index] for index in indices]) for row in self.rows]
+        return replace(self, columns=[self.columns[index] for index in indices], rows=rows)
+
+    def split(self, widths: Sequence[int], limit: int) -> list["Table"]:
+        """Even parts no wider than `limit`, each with the row headers and at least one column."""
+        headers = range(self.row_headers)
+        room = limit - sum(widths[: self.row_headers])
+
+        def pack(most: int) -> list[list[int]]:
+            parts: list[list[int]] = [[]]
+            for index in range(self.row_headers, len(widths)):
+                used = sum(widths[taken] for taken in parts[-1])
+                if parts[-1] and (len(parts[-1]) == most or used + widths[index] > room):
+                    parts.append([])
+                parts[-1].append(index)
+            return parts
+
+        full = pack(len(widths))
+        even = pack(math.ceil((len(widths) - self.row_headers) / len(full)))
+        return [self.select([*headers, *part]) for part in min(even, full, key=len)]
+
+
+def with_caveats(caption: str, marks: Iterable[Mark]) -> str:
+    caveats = "".join(f" {mark.sign}{mark.name.capitalize()}." for mark in marks)
+    return one_line(caption) + caveats
+
+
+def best_in_bold(cells: Sequence[Cell]) -> list[Cell]:
+    """Bold the highest value, where there is a lower one to beat."""
+    values = {round(cell.value, 9) for cell in cells if cell.value is not None}
+    if len(values) < 2:
+        return list(cells)
+    best = max(values)
+    return [
+        replace(cell, bold=True)
+        if cell.value is not None and round(cell.value, 9) == best
+        else cell
+        for cell in cells
+    ]

@@ -1,0 +1,67 @@
+"""How budgets, settings and names are written, in every format."""
+
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from reports.files import digest
+
+NORMS = {"linf": "L∞", "l2": "L2"}
+
+
+def one_line(text: str) -> str:
+    """Users' text without line breaks or a terminal's control codes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+
+
+def budget(eps: float) -> str:
+    """0.01 as it is, and 0.03137… as 8/255."""
+    levels = eps * 255
+    if round(eps, 4) != eps and round(levels) and abs(levels - round(levels)) < 1e-6:
+        return f"{round(levels)}/255"
+    return f"{eps:g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def flattened(settings: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+    """Each setting as `key=value`, by its dotted key."""
+    flat = {}
+    for name, value in sorted(settings.items()):
+        key = prefix + name
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{key}.")
+        else:
+            shown = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+            flat[key] = f"{key}={shown}"
+    return flat
+
+
+def assignments(settings: Mapping[str, object], separator: str = ", ") -> str:
+    return separator.join(flattened(settings).values())
+
+
+def differing(facts: Sequence[Mapping[str, str]]) -> list[list[str]]:
+    """For each of several things, those of its facts that are not shared by all."""
+    shared = set.intersection(*(set(each.items()) for each in facts))
+    return [[fact for key, fact in each.items() if (key, fact) not in shared] for each in facts]
+
+
+def file_names(wishes: Sequence[str], identities: Sequence[object]) -> list[str]:
+    """Names that are safe in a path and in `\\input`. Rivals for one name all get a suffix,
+    so that a name never passes silently from one table to another."""
+    names = [_slug(wish) for wish in wishes]
+    taken = Counter(names)
+    return [
+        name if taken[name] == 1 else f"{name}-{digest(identity)[:6]}"
+        for name, identity in zip(names, identities, strict=True)
+    ]
+
+
+def _slug(text: str) -> str:
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub(r"[^a-z0-9]+", "-", plain.lower())[:80].strip("-") or "data"
