@@ -1,12 +1,13 @@
 """Cells from records, each with the caveats that belong beside its number."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from reports.grouping import Condition, Scope, Series
-from reports.records import Data, Result
-from reports.statistics import mean, standard_error, wilson
-from reports.table import Cell, Mark
+from reports.records import Data, Measurement, Model, Result
+from reports.statistics import clean_accuracy, mean, standard_error, wilson
+from reports.table import Cell, Mark, Row, Table
 from reports.text import NORMS, budget
 
 SHORTENED = Mark(
@@ -16,7 +17,8 @@ WARNED = Mark("!", "warning", "this number may not hold; see the warnings.")
 FEWER_SEEDS = Mark("*", "fewer seeds", "not every seed of this model has this result.")
 VALIDATION = Mark("§", "validation split", "held-out training images, not the test images.")
 
-SEEDS_NOTE = "± is the standard error over seeds."
+SEEDS_NOTE = "Means over seeds, ± their standard error."
+MOST_CURVES = 14
 
 
 def data_marks(data: Data) -> tuple[Mark, ...]:
@@ -26,37 +28,55 @@ def data_marks(data: Data) -> tuple[Mark, ...]:
     return unofficial + ((VALIDATION,) if data.split == "val" else ())
 
 
-def result_marks(series: Series, results: Sequence[Result]) -> tuple[Mark, ...]:
-    measured = {result.model for result in results}
+def result_marks(series: Series, records: Sequence[Measurement]) -> tuple[Mark, ...]:
+    """The caveats of a number that is averaged over these records of a series."""
+    measured = {record.model for record in records}
     models = [model for model in series.models if model.id in measured]
-    applies = {
-        SHORTENED: any(result.shortened for result in results),
-        WARNED: any(result.flags for result in results) or any(model.flags for model in models),
-        FEWER_SEEDS: len(models) < len(series.models),
-    }
-    return tuple(mark for mark, holds in applies.items() if holds)
+    return record_marks(models, records) + (FEWER_SEEDS,) * (len(models) < len(series.models))
+
+
+def record_marks(models: Sequence[Model], records: Sequence[Measurement]) -> tuple[Mark, ...]:
+    shortened = any(record.shortened for record in records)
+    warned = any(each.flags for each in (*models, *records) if isinstance(each, Model | Result))
+    return (SHORTENED,) * shortened + (WARNED,) * warned
 
 
 def averaged(values: Iterable[float | None], digits: int = 1) -> Cell:
     """The mean over seeds and its standard error; empty if no seed has a value."""
-    known = [value for value in values if value is not None]
-    return Cell(value=mean(known), error=standard_error(known), digits=digits) if known else Cell()
-
-
-def share_cell(condition: Condition, series: Series, share: Callable[[Result], float]) -> Cell:
-    """A share of the images, in percent; empty where the series was not measured."""
-    results = condition.results.get(series)
-    if not results:
+    known = [value for value in values if value is not None and math.isfinite(value)]
+    if not known:
         return Cell()
-    cell = averaged(100 * share(result) for result in results)
+    error = standard_error(known)
+    # Rounded, so that equal results print alike whatever the order of their sums.
+    return Cell(value=round(mean(known), 9), error=error and round(error, 9), digits=digits)
+
+
+def measured_cell(
+    condition: Condition, series: Series, read: Callable[[Result], float | None], digits: int = 1
+) -> Cell:
+    """Something that each seed's result has, with its caveats; empty where there is none."""
+    results = condition.results.get(series, [])
+    cell = averaged(map(read, results), digits)
+    if cell.value is None:
+        return cell
     return replace(cell, marks=result_marks(series, results), link=anchor(results[0]))
 
 
 def accuracy_cell(condition: Condition, series: Series) -> Cell:
-    cell = share_cell(condition, series, lambda result: result.accuracy)
+    cell = measured_cell(condition, series, lambda result: 100 * result.accuracy)
+    return _with_interval(cell, condition.first.images)
+
+
+def clean_cell(condition: Condition, series: Series) -> Cell:
+    """Clean accuracy on the images of a condition; the attack's caveats do not touch it."""
+    cell = measured_cell(condition, series, lambda result: 100 * clean_accuracy(result))
+    return _with_interval(replace(cell, marks=()), condition.first.images)
+
+
+def _with_interval(cell: Cell, images: int) -> Cell:
     if cell.value is None:
         return cell
-    low, high = wilson(condition.accuracy(series), condition.first.images)
+    low, high = wilson(cell.value / 100, images)
     return replace(cell, interval=(100 * low, 100 * high))
 
 
@@ -81,10 +101,29 @@ def condition_cells(condition: Condition) -> list[Cell]:
     return [name, Cell(eps, value=first.eps), count_cell(first.images)]
 
 
-def scope_notes(scope: Scope) -> list[str]:
-    """What the models share, and how to read ± where there is one."""
-    shared = [f"Models: {scope.shared}."] if scope.shared else []
-    return shared + [SEEDS_NOTE] * any(len(series.models) > 1 for series in scope.series)
+def scope_table(
+    scope: Scope,
+    kind: str,
+    caption: str,
+    columns: Sequence[Cell],
+    rows: Sequence[Row],
+    notes: Sequence[str] = (),
+) -> Table:
+    """A table about one scope, which says what its models share and marks its data."""
+    common = [f"Models: {scope.shared}."] if scope.shared else []
+    if any(cell.spread for row in rows for cell in row.cells):
+        common.append(SEEDS_NOTE)
+    name, marks = f"{kind}-{scope.slug}", data_marks(scope.data)
+    return Table(name, caption, columns, rows, notes=[*common, *notes], marks=marks)
+
+
+def leading(series: Sequence[Series]) -> Sequence[Series]:
+    """As many as a plot can show."""
+    return series[:MOST_CURVES]
+
+
+def leading_note(series: Sequence[Series]) -> list[str]:
+    return [f"A plot shows the first {MOST_CURVES} defenses."] * (len(series) > MOST_CURVES)
 
 
 def anchor(result: Result) -> str:

@@ -229,5 +229,6 @@ def _tell_apart(
     """Add to each detail the facts that differ: among namesakes, or else among all."""
     for rivals in grouped(things, lambda thing: everywhere or thing.name).values():
         if len(rivals) > 1:
-            for thing, extra in zip(rivals, differing([facts(t) for t in rivals]), strict=True):
-                thing.detail = one_line(", ".join(filter(None, [thing.detail, *extra])))
+            extras: list[list[str]] = differing([facts(thing) for thing in rivals])
+            for place, thing in enumerate(rivals):
+                thing.detail = one_line(", ".join(filter(None, [thing.detail, *extras[place]])))

@@ -92,6 +92,8 @@ class Table:
     notes: Sequence[str] = ()
     marks: tuple[Mark, ...] = ()
     """Caveats that hold for every number."""
+    prose: bool = False
+    """Sentences rather than numbers: it does not sort, and a phone stacks its cells."""
     folded: bool = False
     """Closed on the page until it is asked for."""
     page_only: bool = False
@@ -104,8 +106,7 @@ class Table:
     @property
     def footnotes(self) -> list[str]:
         cells = [*self.columns, *(cell for row in self.rows for cell in row.cells)]
-        marks = dict.fromkeys([*self.marks, *(mark for cell in cells for mark in cell.marks)])
-        return [one_line(note) for note in (*self.notes, *(mark.note for mark in marks))]
+        return footnotes(self.notes, [*self.marks, *(m for cell in cells for m in cell.marks)])
 
     def column(self, index: int) -> list[Cell]:
         return [row.cells[index] for row in self.rows]
@@ -117,27 +118,13 @@ class Table:
         rows = [replace(row, cells=[row.cells[index] for index in indices]) for row in self.rows]
         return replace(self, columns=[self.columns[index] for index in indices], rows=rows)
 
-    def split(self, widths: Sequence[int], limit: int) -> list["Table"]:
-        """Even parts no wider than `limit`, each with the row headers and at least one column."""
-        headers = range(self.row_headers)
-        room = limit - sum(widths[: self.row_headers])
 
-        def pack(most: int) -> list[list[int]]:
-            parts: list[list[int]] = [[]]
-            for index in range(self.row_headers, len(widths)):
-                used = sum(widths[taken] for taken in parts[-1])
-                if parts[-1] and (len(parts[-1]) == most or used + widths[index] > room):
-                    parts.append([])
-                parts[-1].append(index)
-            return parts
-
-        full = pack(len(widths))
-        even = pack(math.ceil((len(widths) - self.row_headers) / len(full)))
-        return [self.select([*headers, *part]) for part in min(even, full, key=len)]
+def footnotes(notes: Sequence[str], marks: Iterable[Mark]) -> list[str]:
+    return [one_line(note) for note in (*notes, *(mark.note for mark in dict.fromkeys(marks)))]
 
 
 def with_caveats(caption: str, marks: Iterable[Mark]) -> str:
-    caveats = "".join(f" {mark.sign}{mark.name.capitalize()}." for mark in marks)
+    caveats = "".join(f" {mark.sign} {mark.name.capitalize()}." for mark in marks)
     return one_line(caption) + caveats
 
 

@@ -30,7 +30,7 @@ def counted(count: int, noun: str) -> str:
 
 def flattened(settings: Mapping[str, object], prefix: str = "") -> dict[str, str]:
     """Each setting as `key=value`, by its dotted key."""
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in sorted(settings.items()):
         key = prefix + name
         if isinstance(value, dict):

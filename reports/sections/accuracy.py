@@ -1,17 +1,29 @@
 """Every attack against every defense, in the paper's layout."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from reports.cells import (
     CONDITION_COLUMNS,
     accuracy_cell,
     condition_cells,
     count_cell,
-    data_marks,
-    scope_notes,
+    scope_table,
     series_cell,
 )
 from reports.grouping import Scope
 from reports.records import CLEAN, WORST_CASE
+from reports.section import Section
 from reports.table import Cell, Row, Table, best_in_bold
+
+
+def section(scopes: Sequence[Scope]) -> Section:
+    intro = (
+        "An image counts only if it is right both clean and under attack. Each row holds one "
+        "attack on the same images, with its best result in bold."
+    )
+    tables = [accuracy_table(scope) for scope in scopes if scope.conditions]
+    return Section("accuracy", "Every attack", intro, tables)
 
 
 def accuracy_table(scope: Scope) -> Table:
@@ -25,16 +37,11 @@ def accuracy_table(scope: Scope) -> Table:
     if any(len(series.models) > 1 for series in scope.series):
         seeds = [count_cell(len(series.models)) for series in scope.series]
         rows.append(Row([Cell("seeds"), Cell(), Cell(), *seeds], rule_above=True))
-    notes = scope_notes(scope)
+    notes = []
     if any(condition.threat for condition in scope.conditions):
         mixed = any(c.threat and c.first.norm == "l2" for c in scope.conditions)
         notes.append("ε is an L∞ budget" + (" unless it says L2." if mixed else "."))
-    return Table(
-        f"accuracy-{scope.slug}",
-        f"Accuracy (%) on {scope.name}, clean and under attack.",
-        [*CONDITION_COLUMNS, *map(series_cell, scope.series)],
-        rows,
-        row_headers=len(CONDITION_COLUMNS),
-        notes=notes,
-        marks=data_marks(scope.data),
-    )
+    caption = f"Accuracy (%) on {scope.name}, clean and under attack."
+    columns = [*CONDITION_COLUMNS, *map(series_cell, scope.series)]
+    table = scope_table(scope, "accuracy", caption, columns, rows, notes)
+    return replace(table, row_headers=len(CONDITION_COLUMNS))

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from reports.grouping import Scope, Series, grouped
 from reports.records import Flag
-from reports.text import one_line
+from reports.section import Section
+from reports.table import Cell, Row, Table
+from reports.text import counted, one_line
+
+MOST_PLACES = 4
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,33 @@ class Concern:
     advice: str
     findings: dict[str, list[str]]
     """Each message, with the models and attacks that it is about."""
+
+
+def section(scopes: Sequence[Scope], damaged: Sequence[Path]) -> Section:
+    rows = []
+    for concern in concerns(scopes):
+        for number, (message, places) in enumerate(concern.findings.items()):
+            where = "; ".join(places[:MOST_PLACES])
+            if len(places) > MOST_PLACES:
+                where += f"; and {len(places) - MOST_PLACES} more, each marked in the tables"
+            texts = concern.code, message, where, "As above." if number else concern.advice
+            rows.append(Row([Cell(text) for text in texts]))
+    columns = [Cell(header) for header in ("Warning", "What was seen", "Where", "What to do")]
+    table = Table("warnings", "Reasons to doubt the numbers marked !", columns, rows, prose=True)
+    findings = []
+    if damaged:
+        names = ", ".join(path.name for path in damaged)
+        findings.append(
+            f"Left out: {counted(len(damaged), 'damaged record')} ({names}). "
+            "The command that made a record makes it again."
+        )
+    if not rows and any(scope.conditions for scope in scopes):
+        findings.append("No result carries a warning.")
+    intro = (
+        "An attack can fail for reasons other than robustness, such as gradients that carry no "
+        "signal. Each run looks for the known signs, and stores what it finds with the result."
+    )
+    return Section("warnings", "Warnings", intro, [table] if rows else [], findings)
 
 
 def concerns(scopes: Sequence[Scope]) -> list[Concern]:

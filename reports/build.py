@@ -1,0 +1,120 @@
+"""The report: a page, a LaTeX document, and every table and figure as files of its own."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import cache, partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from reports.collection import Collection
+from reports.figure import Figure, Panel
+from reports.folder import ReportFolder
+from reports.formats import latex, markdown, spreadsheet
+from reports.formats.bibtex import bibliography
+from reports.formats.page import page
+from reports.grouping import scopes_of
+from reports.rows import MATRIX_COLUMNS, RESULT_COLUMNS, matrix_rows, result_rows
+from reports.section import Section
+from reports.sections import (
+    accuracy,
+    budgets,
+    failures,
+    members,
+    provenance,
+    ranking,
+    samples,
+    training,
+    warnings,
+)
+from reports.table import Table
+from reports.text import counted
+
+TITLE = "Adversarial robustness report"
+
+
+def write_report(collection: Collection, folder: Path, studies: Sequence[Section] = ()) -> Path:
+    """Write the report of these records and return its page. `studies` follow the warnings."""
+    sections = [each for each in _sections(collection, studies) if each.items or each.findings]
+    subtitle = _subtitle(collection)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        output = ReportFolder(folder)
+        on_paper = [_on_paper(section) for section in sections]
+        for section in on_paper:
+            _add_section(output, section)
+        output.add("main.tex", latex.document(TITLE, subtitle, on_paper))
+        output.add("references.bib", bibliography(collection))
+        for name, columns, rows in (
+            ("results.csv", RESULT_COLUMNS, result_rows(collection)),
+            ("matrices.csv", MATRIX_COLUMNS, matrix_rows(collection)),
+        ):
+            output.add(name, spreadsheet.sheet(columns, (row.values() for row in rows)))
+        output.add("index.html", page(TITLE, subtitle, sections, partial(_drawn, output)))
+        output.save()
+    return folder / "index.html"
+
+
+def _sections(collection: Collection, studies: Sequence[Section]) -> list[Section]:
+    scopes = scopes_of(collection)
+    return [
+        ranking.section(scopes),
+        accuracy.section(scopes),
+        warnings.section(scopes, collection.damaged),
+        *studies,
+        budgets.section(scopes),
+        failures.section(scopes),
+        members.section(scopes),
+        training.section(scopes),
+        samples.section(scopes, collection.stores),
+        provenance.section(scopes),
+    ]
+
+
+def _subtitle(collection: Collection) -> str:
+    results, models = len(collection.results), len(collection.models)
+    dates = [result.provenance.created for result in collection.results]
+    latest = f", the latest from {max(dates):%Y-%m-%d}" if dates else ""
+    return f"fdt-bench: {counted(results, 'result')} of {counted(models, 'model')}{latest}."
+
+
+def _on_paper(section: Section) -> Section:
+    items = [item for item in section.items if not (isinstance(item, Table) and item.page_only)]
+    return replace(section, items=items)
+
+
+def _add_section(output: ReportFolder, section: Section) -> None:
+    sources = []
+    for item in section.items:
+        if isinstance(item, Table):
+            sources.append(latex.table(item))
+            output.add(f"{item.name}.md", markdown.table(item))
+            output.add(f"{item.name}.csv", spreadsheet.table(item))
+        else:
+            sources.append(latex.figure(item))
+            output.add(f"{item.name}.pdf", _drawn(output, item))
+        if not (section.bundled and item.name == section.name):
+            output.add(f"{item.name}.tex", latex.NEEDS + sources[-1])
+    if section.bundled:
+        output.add(f"{section.name}.tex", latex.NEEDS + "\n".join(sources))
+
+
+def _drawn(output: ReportFolder, subject: Figure | Panel) -> bytes:
+    """A figure's PDF or a panel's SVG. Importing matplotlib and drawing take most of a
+    report's time, so they wait until the data or the drawing code is new."""
+
+    def draw() -> bytes:
+        from reports.formats import drawing
+
+        return drawing.pdf(subject) if isinstance(subject, Figure) else drawing.svg(subject)
+
+    data = json.dumps(asdict(subject), default=lambda array: array.tolist())
+    return output.drawing(hashlib.sha256(_drawing_code() + data.encode()).hexdigest()[:24], draw)
+
+
+@cache
+def _drawing_code() -> bytes:
+    here = Path(__file__).parent
+    return b"".join((here / name).read_bytes() for name in ("figure.py", "formats/drawing.py"))

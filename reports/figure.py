@@ -1,0 +1,131 @@
+"""Figures as plain data. Only `formats.drawing` needs matplotlib, and only for a new figure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reports.palette import Style
+from reports.table import Mark, footnotes, with_caveats
+
+Picture = NDArray[np.floating]
+"""C×H×W in [0, 1], with one channel or three."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    label: str
+    style: Style
+    x: Sequence[float]
+    y: Sequence[float]
+    intervals: Sequence[tuple[float, float]] = ()
+    """Around each y."""
+    point_labels: Sequence[str] = ()
+    marks: tuple[Mark, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+    curves: Sequence[Curve]
+    x_ticks: Sequence[tuple[float, str]] = ()
+    from_zero: bool = False
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    title: str
+    x_label: str
+    y_label: str
+    values: Sequence[Sequence[float]]
+    """In percent; every heat map has the same scale."""
+    marks: tuple[Mark, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    title: str
+    pictures: Sequence[Sequence[Picture]]
+    """By row, all of one height and width."""
+    column_labels: Sequence[str]
+    row_labels: Sequence[str] = ()
+    marks: tuple[Mark, ...] = ()
+
+
+Panel = Plot | HeatMap | Mosaic
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Panels of one kind, with one legend."""
+
+    name: str
+    """The stem of its PDF, and its label in LaTeX."""
+    caption: str
+    panels: Sequence[Panel]
+    notes: Sequence[str] = ()
+    marks: tuple[Mark, ...] = ()
+    """Caveats that hold for every panel."""
+
+    @property
+    def title(self) -> str:
+        return with_caveats(self.caption, self.marks)
+
+    @property
+    def curves(self) -> list[Curve]:
+        return [curve for panel in self.panels if isinstance(panel, Plot) for curve in panel.curves]
+
+    @property
+    def legend(self) -> dict[str, Style]:
+        """A label carries the signs of its curves in every panel."""
+        signs: dict[tuple[str, Style], str] = {}
+        for curve in self.curves:
+            key = curve.label, curve.style
+            signs[key] = signs.get(key, "") + "".join(mark.sign for mark in curve.marks)
+        return {label + "".join(dict.fromkeys(s)): style for (label, style), s in signs.items()}
+
+    @property
+    def caveats(self) -> list[Mark]:
+        marked = [*self.curves, *(panel for panel in self.panels if not isinstance(panel, Plot))]
+        return list(dict.fromkeys([*self.marks, *(mark for each in marked for mark in each.marks)]))
+
+    @property
+    def footnotes(self) -> list[str]:
+        return footnotes(self.notes, self.caveats)
+
+
+def panel_title(panel: Panel) -> str:
+    return panel.title + ("" if isinstance(panel, Plot) else "".join(m.sign for m in panel.marks))
+
+
+def rationed(figures: Sequence[Figure], panels: int) -> list[Figure]:
+    """Share a number of panels among figures, so that a large store stays quick to report."""
+    wanted = [figure for figure in figures if figure.panels]
+    shares = [0] * len(wanted)
+    for _ in range(panels):
+        if short := [i for i, figure in enumerate(wanted) if shares[i] < len(figure.panels)]:
+            shares[min(short, key=shares.__getitem__)] += 1
+    kept = []
+    for figure, share in zip(wanted[:panels], shares, strict=False):
+        notes = list(figure.notes)
+        if share < len(figure.panels):
+            notes.append(f"The first {share} of {len(figure.panels)} panels are drawn.")
+        if len(wanted) > panels:
+            notes.append(f"This figure is drawn for {panels} of {len(wanted)} datasets.")
+        kept.append(replace(figure, panels=figure.panels[:share], notes=notes))
+    return kept
+
+
+def spectrum(picture: Picture) -> Picture:
+    """Log amplitudes, with the lowest frequency in the middle, scaled to [0, 1]."""
+    amplitudes = np.log1p(np.abs(np.fft.fftshift(np.fft.fft2(picture), axes=(1, 2))).mean(axis=0))
+    scaled: Picture = amplitudes[None] / (amplitudes.max() or 1)
+    return scaled
+
+
+def magnified(perturbation: Picture) -> Picture:
+    """Grey where nothing changed, and black or white at the largest change."""
+    return 0.5 + perturbation / (2 * float(np.abs(perturbation).max()) or 1)

@@ -1,0 +1,79 @@
+"""Fitting a table into a width in characters, for the terminal and for paper."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from rich.cells import cell_len, chop_cells
+
+from reports.table import Table
+
+GAP = 2
+WIDEST_NAME = 26
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """Lines that hold all of the text; a word is broken only if it is wider than a line."""
+    lines = [""]
+    for word in _words(text):
+        if lines[-1] and cell_len(lines[-1] + word.rstrip()) > width:
+            lines.append("")
+        lines[-1] += word
+    return [piece for line in lines for piece in chop_cells(line.rstrip(), max(width, 2)) or [""]]
+
+
+def sign_width(table: Table, index: int) -> int:
+    """The room that a column keeps for marks, so that its digits line up."""
+    return max((len(cell.signs) for cell in table.column(index) if cell.number), default=0)
+
+
+def column_widths(table: Table, limit: int) -> list[int]:
+    """Numbers never wrap. Texts do, as far as it takes to fit the limit."""
+    tight, whole = map(
+        list, zip(*(_needs(table, i) for i in range(len(table.columns))), strict=True)
+    )
+    spare = limit - sum(tight) - GAP * (len(tight) - 1)
+    if spare < 0:  # It will be split anyway, so the names of its rows may as well stay whole.
+        for index in range(table.row_headers):
+            tight[index] = max(tight[index], min(whole[index], WIDEST_NAME))
+    for _ in range(spare):
+        if wanting := [index for index, width in enumerate(tight) if width < whole[index]]:
+            tight[min(wanting, key=tight.__getitem__)] += 1
+    return tight
+
+
+def split(table: Table, limit: int) -> list[Table]:
+    """Even parts within the limit, each with the row headers and at least one more column."""
+    widths = [width + GAP for width in column_widths(table, limit)]
+    room = limit + GAP - sum(widths[: table.row_headers])
+    columns = range(table.row_headers, len(widths))
+    full = _pack(columns, widths, room, len(columns))
+    even = _pack(columns, widths, room, math.ceil(len(columns) / len(full)))
+    return [table.select([*range(table.row_headers), *part]) for part in min(even, full, key=len)]
+
+
+def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[list[int]]:
+    parts: list[list[int]] = [[]]
+    for index in columns:
+        used = sum(widths[taken] for taken in parts[-1])
+        if parts[-1] and (len(parts[-1]) == most or used + widths[index] > room):
+            parts.append([])
+        parts[-1].append(index)
+    return parts
+
+
+def _needs(table: Table, index: int) -> tuple[int, int]:
+    """A column's width with all its texts wrapped, and with none."""
+    cells = [table.columns[index], *table.column(index)]
+    signs = sign_width(table, index)
+    numbers = [len(str(cell)) - len(cell.signs) + signs for cell in cells if cell.number]
+    texts = {str(cell) for cell in cells if not cell.number}
+    words = [word.rstrip() for text in texts for word in _words(text)]
+    labels = [cell.main for cell in cells if cell.style]
+    unbroken = [min(cell_len(text), WIDEST_NAME) for text in words + labels]
+    return max([1, *numbers, *unbroken]), max([1, *numbers, *map(cell_len, texts)])
+
+
+def _words(text: str) -> list[str]:
+    """A line may end at a space, or after the plus in a list of attacks."""
+    return re.findall(r"[^ +]*[ +]+|[^ +]+", text)

@@ -1,0 +1,1 @@
+"""Tables, figures and sections as HTML, LaTeX, Markdown, CSV, SVG and PDF."""

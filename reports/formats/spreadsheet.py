@@ -1,0 +1,69 @@
+"""The report's CSV files, which are safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from reports.table import Cell, Row, Table
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def sheet(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    output = io.StringIO()
+    for row in (header, *rows):
+        csv.writer(output, lineterminator="\n").writerow(
+            f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+            for value in row
+        )
+    return output.getvalue()
+
+
+def table(whole: Table) -> str:
+    """Numbers stay numbers: errors, intervals and remarks get columns, and marks the last one."""
+    fields = [
+        (index, *field) for index in range(len(whole.columns)) for field in _fields(whole, index)
+    ]
+    header = [_name(whole.columns[index]) + suffix for index, suffix, _ in fields]
+    rows = (
+        [*(read(row.cells[index]) for index, _, read in fields), _caveats(whole, row)]
+        for row in whole.rows
+    )
+    return sheet([*header, "Caveats"], rows)
+
+
+def _fields(whole: Table, index: int) -> list[tuple[str, Callable[[Cell], object]]]:
+    cells = whole.column(index)
+    fields: list[tuple[str, Callable[[Cell], object]]] = [("", _content)]
+    if cells and all(cell.interval and cell.value is None for cell in cells):
+        return [(" from", lambda cell: _end(cell, 0)), (" to", lambda cell: _end(cell, 1))]
+    if any(cell.spread for cell in cells):
+        fields.append((" standard error", lambda cell: _rounded(cell.error)))
+    if any(cell.number and cell.detail for cell in cells):
+        fields.append((" remark", lambda cell: cell.detail))
+    return fields
+
+
+def _content(cell: Cell) -> object:
+    return _rounded(cell.value) if cell.number else _name(cell)
+
+
+def _end(cell: Cell, side: int) -> float | None:
+    return _rounded(cell.interval[side]) if cell.interval else None
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 6)
+
+
+def _name(cell: Cell) -> str:
+    return str(replace(cell, marks=()))
+
+
+def _caveats(whole: Table, row: Row) -> str:
+    caveats = [mark.name for mark in whole.marks]
+    for header, cell in zip(whole.columns, row.cells, strict=True):
+        caveats += [f"{mark.name} in {_name(header)}" for mark in (*header.marks, *cell.marks)]
+    return "; ".join(caveats)

@@ -1,0 +1,22 @@
+"""A report is a list of sections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reports.figure import Figure
+from reports.table import Table
+
+
+@dataclass(frozen=True)
+class Section:
+    """A section without tables, figures or findings is left out."""
+
+    name: str
+    """Its anchor on the page."""
+    title: str
+    intro: str
+    items: Sequence[Table | Figure]
+    findings: Sequence[str] = ()
+    """Sentences that stand out above the rest."""
+    bundled: bool = False
+    """Whether `<name>.tex` is written too, with all its tables and figures."""
