@@ -42,7 +42,7 @@ def _split_folder(root: Path, spellings: tuple[str, ...]) -> Path:
     if not found:
         raise InputError(
             f"{root} has no {spellings[0]}/ folder. Images belong in train/<class>/, "
-            "and in test/<class>/ or val/<class>/."
+            "and in test/<class>/ or val/<class>/. For a named dataset's files, give --data-dir."
         )
     # Competitions ship an unlabelled test/ beside a labelled val/.
     return next((folder for folder in found if _subfolders(folder)), found[0])

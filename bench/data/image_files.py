@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from bench.data import labels, limits
 from bench.data.records import Images, Pixels, Shape, Size
@@ -98,7 +98,7 @@ def _opened(file: File) -> Iterator[Image.Image]:
     try:
         with file.open("rb") as stream, Image.open(stream, formats=_FORMATS) as image:
             yield image
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(
             f"{file} is damaged, or is in none of these image formats: {', '.join(_FORMATS)}."
         ) from error

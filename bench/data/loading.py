@@ -114,16 +114,13 @@ def _assemble(request: _Request, images: Images) -> Dataset:
     if request.split == "val":
         images = hold_out(images)
         facts = _after_holding_out(facts, len(images.y_test))
-    x_train, y_train, x_test, y_test = (
-        np.require(array, requirements=["C_CONTIGUOUS", "WRITEABLE"])
-        for array in (images.x_train, images.y_train, images.x_test, images.y_test)
-    )
+    arrays = images.x_train, images.y_train, images.x_test, images.y_test
     digest = hashlib.sha256()
-    for array in (x_train, y_train, x_test, y_test):
+    for array in arrays:
         digest.update(repr(array.shape).encode())
         digest.update(array.data)
     facts = replace(facts, fingerprint=digest.hexdigest()[:16])
-    return Dataset(facts, x_train, y_train, x_test, y_test, *channel_statistics(x_train))
+    return Dataset(facts, *arrays, *channel_statistics(images.x_train))
 
 
 def _with_ten_as_zero(images: Images) -> Images:

@@ -64,7 +64,7 @@ def _read(path: Path, arrays: list[_StoredArray], size: Size | None) -> Images:
             f"{train.shape[1:]} and the test images {test.shape[1:]}.{advice}"
         )
     if _has_opaque_alpha(train) and _has_opaque_alpha(test):
-        train, test = train[:, :3], test[:, :3]
+        train, test = train[:, :3].copy(), test[:, :3].copy()
     return Images(train, train_labels, test, test_labels, class_names)
 
 

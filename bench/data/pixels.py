@@ -46,7 +46,8 @@ def as_pixels(images: NDArray[Any], where: str) -> Pixels:
         images = images[:, np.newaxis]
     scale = _scale_to_bytes(images, where)
     if images.dtype == np.uint8:
-        return np.ascontiguousarray(images)
+        # Reshaped so that a single channel has ordinary strides, or torch sees channels last.
+        return np.ascontiguousarray(images).ravel().reshape(images.shape)
     pixels = np.empty(images.shape, np.uint8)
     for part in chunks(images):
         pixels[part] = np.rint(images[part].astype(np.float32) * scale)
@@ -60,7 +61,8 @@ def resized(pixels: Pixels, size: Size) -> Pixels:
         return pixels
     result = np.empty((*pixels.shape[:2], *size), np.uint8)
     for plane in np.ndindex(pixels.shape[:2]):
-        result[plane] = Image.fromarray(pixels[plane]).resize(size[::-1], Image.Resampling.BILINEAR)
+        image = Image.fromarray(pixels[plane]).resize(size[::-1], Image.Resampling.BILINEAR)
+        result[plane] = np.asarray(image)
     return result
 
 

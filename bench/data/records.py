@@ -57,7 +57,7 @@ class Dataset:
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """Two splits as a reader found them. Labels index `class_names`."""
+    """Two splits from a reader, in contiguous arrays. Labels index `class_names`."""
 
     x_train: Pixels
     y_train: Indices
