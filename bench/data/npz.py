@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from bench.data.records import Images, Pixels, Size
 from bench.errors import InputError
 
 _KEYS = ("x_train", "y_train", "x_test", "y_test")
+# What zipfile and NumPy raise, depending on where the bad bytes are.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, TokenError)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def read_npz(path: Path, size: Size | None) -> Images:
     try:
         with zipfile.ZipFile(path) as archive:
             return _read(path, [_inspect(archive, key) for key in _KEYS], size)
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} {_why_unreadable(path, error)}") from error
 
 

@@ -154,6 +154,7 @@ def test_missing_key_lists_what_is_there(read, tmp_path):
     [
         (lambda content: content[:-100], "truncated"),
         (lambda content: content[:1000] + b"xxxx" + content[1004:], "damaged"),
+        (lambda content: content.replace(b"PK\1\2-\3-", b"PK\1\2-\3\xff"), "damaged"),
         (lambda _: b"", "is empty"),
         (lambda _: b"\n<!DOCTYPE html><p>Quota exceeded", "web page"),
         (lambda _: b"label,pixel0\n1,0\n", "not an .npz"),
