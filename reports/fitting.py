@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, chop_cells
 
-from reports.table import Table
+from reports.table import Cell, Table
 
 GAP = 2
 WIDEST_NAME = 26
@@ -22,9 +22,11 @@ def wrap(text: str, width: int) -> list[str]:
     return [piece for line in lines for piece in chop_cells(line.rstrip(), max(width, 2)) or [""]]
 
 
-def sign_width(table: Table, index: int) -> int:
-    """The room that a column keeps for marks, so that its digits line up."""
-    return max((len(cell.signs) for cell in table.column(index) if cell.number), default=0)
+def cell_lines(cell: Cell, width: int) -> list[str]:
+    """A detail that does not fit beside its name goes under it."""
+    if cell.detail and cell_len(str(cell)) > width:
+        return wrap(cell.main, width) + wrap(cell.tail.lstrip(), width)
+    return wrap(str(cell), width)
 
 
 def column_widths(table: Table, limit: int) -> list[int]:
@@ -65,8 +67,8 @@ def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[l
 def _needs(table: Table, index: int) -> tuple[int, int]:
     """A column's width with all its texts wrapped, and with none."""
     cells = [table.columns[index], *table.column(index)]
-    signs = sign_width(table, index)
-    numbers = [len(str(cell)) - len(cell.signs) + signs for cell in cells if cell.number]
+    tail = len(table.longest_tail(index).tail)
+    numbers = [len(cell.main + cell.spread) + tail for cell in cells if cell.number]
     texts = {str(cell) for cell in cells if not cell.number}
     words = [word.rstrip() for text in texts for word in _words(text)]
     labels = [cell.main for cell in cells if cell.style]

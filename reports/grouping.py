@@ -18,7 +18,7 @@ from reports.text import NORMS, budget, counted, differing, file_names, flattene
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-ATTACK_ORDER = (CLEAN, WORST_CASE, "fgsm", "bim", "mim", "pgd", "mora", "autoattack")
+ATTACK_ORDER = (CLEAN, WORST_CASE, "fgsm", "bim", "mim", "pgd", "mora", "mora-mt", "autoattack")
 SUITE_ORDER = ("standard", "fast")
 
 
@@ -207,7 +207,8 @@ def _style(model: Model) -> Style:
 def _model_facts(model: Model) -> dict[str, str]:
     facts = {"arch": model.arch, "members": counted(model.members, "member")}
     facts["rule"] = model.rule if model.rule == "vote" else f"mean {model.rule}"
-    facts["preset"] = f"{model.preset} preset"
+    if model.training:  # Someone's checkpoint owes nothing to a preset.
+        facts["preset"] = f"{model.preset} preset"
     return facts | _without_prefix(flattened(model.changed), model.defense)
 
 
@@ -220,7 +221,7 @@ def _without_prefix(settings: dict[str, str], owner: str) -> dict[str, str]:
     return {key: fact.removeprefix(f"{owner}.") for key, fact in settings.items()}
 
 
-Named = TypeVar("Named", Series, Condition)
+Named = TypeVar("Named", bound=Series | Condition)
 
 
 def _tell_apart(
@@ -229,6 +230,5 @@ def _tell_apart(
     """Add to each detail the facts that differ: among namesakes, or else among all."""
     for rivals in grouped(things, lambda thing: everywhere or thing.name).values():
         if len(rivals) > 1:
-            extras: list[list[str]] = differing([facts(thing) for thing in rivals])
-            for place, thing in enumerate(rivals):
-                thing.detail = one_line(", ".join(filter(None, [thing.detail, *extras[place]])))
+            for thing, extra in zip(rivals, differing([facts(t) for t in rivals]), strict=True):
+                thing.detail = one_line(", ".join(filter(None, [thing.detail, *extra])))

@@ -21,7 +21,7 @@ class Mark:
 
     @property
     def note(self) -> str:
-        return f"{self.sign} {self.name[0].upper()}{self.name[1:]}: {self.meaning}"
+        return f"{self.sign}\N{NO-BREAK SPACE}{self.name.capitalize()}: {self.meaning}"
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,13 @@ class Cell:
     def signs(self) -> str:
         return "".join(mark.sign for mark in self.marks)
 
+    @property
+    def tail(self) -> str:
+        """What follows a number, and must not push its digits out of line."""
+        return self.aside + self.signs
+
     def __str__(self) -> str:
-        return self.main + self.spread + self.aside + self.signs
+        return self.main + self.spread + self.tail
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,11 @@ class Table:
     def numeric(self, index: int) -> bool:
         return any(cell.value is not None or cell.interval for cell in self.column(index))
 
+    def longest_tail(self, index: int) -> Cell:
+        """The number with the most after it; the others of its column keep that much room."""
+        numbers = (cell for cell in self.column(index) if cell.number)
+        return max(numbers, key=lambda cell: len(cell.tail), default=Cell())
+
     def select(self, indices: Sequence[int]) -> "Table":
         rows = [replace(row, cells=[row.cells[index] for index in indices]) for row in self.rows]
         return replace(self, columns=[self.columns[index] for index in indices], rows=rows)
@@ -124,7 +134,7 @@ def footnotes(notes: Sequence[str], marks: Iterable[Mark]) -> list[str]:
 
 
 def with_caveats(caption: str, marks: Iterable[Mark]) -> str:
-    caveats = "".join(f" {mark.sign} {mark.name.capitalize()}." for mark in marks)
+    caveats = "".join(f" {mark.sign}\N{NO-BREAK SPACE}{mark.name.capitalize()}." for mark in marks)
     return one_line(caption) + caveats
 
 

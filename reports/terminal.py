@@ -1,14 +1,12 @@
 """The tables that a command prints when it is done."""
 
-from dataclasses import replace
-
 import rich.box
 import rich.table
 from rich.console import Console, JustifyMethod
 from rich.text import Text
 
 from reports.collection import Collection
-from reports.fitting import column_widths, sign_width, split, wrap
+from reports.fitting import cell_lines, column_widths, split, wrap
 from reports.grouping import scopes_of
 from reports.sections.accuracy import accuracy_table
 from reports.sections.ranking import ranking_tables
@@ -48,8 +46,8 @@ def _print_grid(table: Table, console: Console) -> None:
         for index, width in enumerate(column_widths(part, console.width)):
             side: JustifyMethod = "right" if part.numeric(index) else "left"
             grid.add_column(_text(part.columns[index], 0, width), justify=side, overflow="fold")
-            signs = sign_width(part, index)
-            columns.append([_text(cell, signs, width) for cell in part.column(index)])
+            tail = len(part.longest_tail(index).tail)
+            columns.append([_text(cell, tail, width) for cell in part.column(index)])
         for row, cells in zip(part.rows, zip(*columns, strict=True), strict=True):
             if row.rule_above:
                 grid.add_section()
@@ -58,13 +56,13 @@ def _print_grid(table: Table, console: Console) -> None:
         console.print(grid)
 
 
-def _text(cell: Cell, signs: int, width: int) -> Text:
+def _text(cell: Cell, tail: int, width: int) -> Text:
     if not cell.number:
-        return Text("\n".join(wrap(str(cell), width)))
-    number = Text(str(replace(cell, marks=())), "bold" if cell.bold else "")
+        return Text("\n".join(cell_lines(cell, width)))
+    number = Text(cell.main + cell.spread, "bold" if cell.bold else "")
     # Padded here, since Rich would pull the digits of an unmarked number out of line.
-    padding = " " * (width - len(number) - signs)
-    return Text.assemble(padding, number, (cell.signs, "yellow"), justify="left")
+    padding = " " * (width - len(number) - tail)
+    return Text.assemble(padding, number, cell.aside, (cell.signs, "yellow"), justify="left")
 
 
 def _print_notes(notes: list[str], console: Console) -> None:

@@ -15,10 +15,10 @@ BENCHMARK = """@misc{fdtbench,
 ART = """@article{nicolae2018adversarial,
   title = {Adversarial Robustness Toolbox v1.0.0},
   author = {Nicolae, Maria-Irina and Sinn, Mathieu and Tran, Minh Ngoc and others},
-  journal = {arXiv preprint arXiv:1807.01069},
+  journal = {arXiv:1807.01069},
   year = {2018}
 }"""
-THROUGH_ART = {"fgsm", "bim", "mim", "pgd", "spsa"}
+THROUGH_ART = {"fgsm", "bim", "mim", "pgd", "spsa", "spsa-surrogate"}
 
 ENTRY_START = re.compile(r"@\w+\s*\{\s*([\w:./+-]+)\s*,", re.ASCII)
 
@@ -28,9 +28,7 @@ def bibliography(collection: Collection) -> str:
     texts = {text for model in collection.models.values() for text in model.citations}
     texts |= {text for result in collection.results for text in result.citations}
     methods = {name for result in collection.results for name in (result.method, *result.broken_by)}
-    if any(
-        name.removesuffix("-short") in THROUGH_ART or name.startswith("art:") for name in methods
-    ):
+    if any(name.removesuffix("-short") in THROUGH_ART for name in methods):
         texts.add(ART)
     entries = {key: entry for text in [*sorted(texts), BENCHMARK] for key, entry in _entries(text)}
     return "\n\n".join(to_ascii(entries[key]) for key in sorted(entries)) + "\n"

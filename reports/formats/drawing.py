@@ -2,7 +2,6 @@
 
 import io
 import math
-import textwrap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -15,7 +14,8 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from reports.figure import Curve, Figure, HeatMap, Mosaic, Panel, Plot, panel_title
+from reports.figure import Curve, Figure, HeatMap, Mosaic, Panel, Picture, Plot, panel_title
+from reports.fitting import wrap
 from reports.text import one_line
 
 FONT = "DejaVu Sans"
@@ -118,7 +118,7 @@ def _printable(text: str) -> str:
 
 
 def _lines(text: str, inches: float) -> list[str]:
-    return textwrap.wrap(_printable(text), int(inches / CHARACTER), break_on_hyphens=False)
+    return wrap(_printable(text), int(inches / CHARACTER)) if text else []
 
 
 def _size(panel: Panel) -> tuple[float, float]:
@@ -217,7 +217,7 @@ def _mosaic(axes: Axes, mosaic: Mosaic) -> None:
     _, height, width = mosaic.pictures[0][0].shape
     zoom = max(1, 96 // max(height, width))  # Enlarged here, since viewers blur small images.
 
-    def tile(picture: np.ndarray) -> np.ndarray:
+    def tile(picture: Picture) -> Picture:
         colour = picture if len(picture) == 3 else picture.mean(axis=0, keepdims=True).repeat(3, 0)
         large = colour.clip(0, 1).transpose(1, 2, 0).repeat(zoom, axis=0).repeat(zoom, axis=1)
         return np.pad(large, ((3, 3), (3, 3), (0, 0)), constant_values=1)

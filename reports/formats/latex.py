@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from reports.figure import Figure
-from reports.fitting import column_widths, sign_width, split, wrap
+from reports.fitting import cell_lines, column_widths, split
 from reports.formats.tex_text import escape
 from reports.section import Section
 from reports.table import Cell, Table
@@ -14,6 +14,8 @@ from reports.table import Cell, Table
 LINE_WIDTH, WIDEST, TALLEST = 104, 130, 42
 
 NEEDS = "% Needs \\usepackage{booktabs,graphicx}. The next report replaces this file.\n"
+SHRINK = r"\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi"
+NOTE_BOX = r"\dimen0=\ifdim\wd0<.7\linewidth.7\linewidth\else\wd0\fi\relax\parbox{\dimen0}"
 PREAMBLE = r"""% Compile with: pdflatex main; bibtex main; pdflatex main; pdflatex main
 % The next report replaces this file.
 \documentclass[10pt]{article}
@@ -28,6 +30,7 @@ PREAMBLE = r"""% Compile with: pdflatex main; bibtex main; pdflatex main; pdflat
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{5pt}
 \setlength{\emergencystretch}{3em}
+\clubpenalty=10000 \widowpenalty=10000
 \raggedbottom
 """
 
@@ -43,10 +46,9 @@ def table(whole: Table) -> str:
                 rf"\addtocounter{{table}}{{-1}}\caption[]{{{escape(whole.title)} (Continued.)}}"
             )
         lines = [r"\begin{table}", r"\centering\small\setlength{\tabcolsep}{5pt}", caption]
-        lines += [r"\sbox0{%", *_tabular(part), "}%"]
-        lines.append(r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi")
+        lines += [r"\sbox0{%", *_tabular(part), "}%", SHRINK, r"\usebox0"]
         if notes := part.footnotes:
-            lines.append(rf"\par\smallskip{{\footnotesize {escape(' '.join(notes))}\par}}")
+            lines.append(rf"\par\smallskip{NOTE_BOX}{{\footnotesize {escape(' '.join(notes))}}}")
         floats.append("\n".join([*lines, r"\end{table}", ""]))
     return "\n".join(floats)
 
@@ -56,7 +58,7 @@ def figure(drawn: Figure) -> str:
     return (
         "\\begin{figure}\n\\centering\n"
         f"\\sbox0{{\\includegraphics{{{drawn.name}.pdf}}}}%\n"
-        "\\ifdim\\wd0>\\linewidth\\sbox0{\\resizebox{\\linewidth}{!}{\\usebox0}}\\fi\n"
+        f"{SHRINK}\n"
         "\\ifdim\\ht0>.8\\textheight\\resizebox{!}{.8\\textheight}{\\usebox0}\\else\\usebox0\\fi\n"
         f"\\caption{{{caption}}}\\label{{fig:{drawn.name}}}\n\\end{{figure}}\n"
     )
@@ -68,7 +70,7 @@ def document(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     for section in sections:
         lines += ["", rf"\section{{{escape(section.title)}}}"]
         lines += [rf"\textbf{{{escape(finding)}}}\par" for finding in section.findings]
-        lines += [escape(section.intro), ""]
+        lines += [escape(section.intro) + r"\par\nopagebreak" * bool(section.items), ""]
         names = [section.name] if section.bundled else [item.name for item in section.items]
         lines += [rf"\input{{{name}.tex}}" for name in names]
     lines += ["", r"\nocite{*}", r"\bibliographystyle{plainnat}", r"\bibliography{references}"]
@@ -91,11 +93,11 @@ def _tabular(part: Table) -> Iterator[str]:
     indices = range(len(part.columns))
     widths = column_widths(part, LINE_WIDTH)
     sides = ["r" if part.numeric(index) else "l" for index in indices]
-    signs = [sign_width(part, index) for index in indices]
+    tails = [part.longest_tail(index) for index in indices]
 
     def line(cells: Sequence[Cell], anchor: str) -> str:
         made = (
-            _cell(cells[i], widths[i], signs[i], f"[{anchor}]{{@{{}}{sides[i]}@{{}}}}")
+            _cell(cells[i], widths[i], tails[i], f"[{anchor}]{{@{{}}{sides[i]}@{{}}}}")
             for i in indices
         )
         return " & ".join(made) + r" \\"
@@ -110,19 +112,22 @@ def _tabular(part: Table) -> Iterator[str]:
 
 
 def _lines(cell: Cell, width: int) -> list[str]:
-    return [""] if cell.number else wrap(str(cell), width)
+    return [""] if cell.number else cell_lines(cell, width)
 
 
-def _cell(cell: Cell, width: int, signs: int, stacking: str) -> str:
+def _cell(cell: Cell, width: int, longest: Cell, stacking: str) -> str:
     if not cell.number:
         lines = [_bold(escape(line), cell) for line in _lines(cell, width)]
         stacked = rf"\begin{{tabular}}{stacking}" + r"\\".join(lines) + r"\end{tabular}"
         return stacked if len(lines) > 1 else lines[0]
     text = _bold(escape(cell.main), cell) + cell.spread.replace(" ± ", r"\,$\pm$\,")
-    text += escape(cell.aside)
-    if signs:  # The same room after every number keeps the digits in line.
-        text += rf"\makebox[{0.4 * signs:g}em][l]{{\textsuperscript{{{escape(cell.signs)}}}}}"
-    return text
+    if cell.tail == longest.tail:
+        return text + _tail(cell)
+    return text + rf"\rlap{{{_tail(cell)}}}\hphantom{{{_tail(longest)}}}"
+
+
+def _tail(cell: Cell) -> str:
+    return escape(cell.aside) + (rf"\textsuperscript{{{escape(cell.signs)}}}" if cell.marks else "")
 
 
 def _bold(text: str, cell: Cell) -> str:

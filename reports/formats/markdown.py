@@ -20,7 +20,7 @@ def escape(text: str) -> str:
 
 def _cell(cell: Cell) -> str:
     main = f"**{escape(cell.main)}**" if cell.bold else escape(cell.main)
-    return main + escape(cell.spread + cell.aside + cell.signs)
+    return main + escape(cell.spread + cell.tail)
 
 
 def _line(cells: Iterable[str]) -> str:

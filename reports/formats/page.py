@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 import jinja2
 
 from reports.figure import Panel, panel_title
-from reports.fitting import sign_width
 from reports.section import Section
 from reports.table import Table
 
@@ -26,7 +25,8 @@ def page(
     environment.filters["panel_title"] = panel_title
     environment.filters["kind"] = lambda panel: type(panel).__name__.lower()
     environment.filters["layout"] = lambda table: [
-        (table.numeric(index), sign_width(table, index)) for index in range(len(table.columns))
+        (table.numeric(index), len(table.longest_tail(index).signs))
+        for index in range(len(table.columns))
     ]
     template = environment.get_template("page.html")
     return template.render(title=title, subtitle=subtitle, sections=sections)

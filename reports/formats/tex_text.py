@@ -26,7 +26,7 @@ SYMBOLS = {
     "†": "dag", "‡": "ddag", "§": "S", "¶": "P", "–": "textendash", "—": "textemdash",
     "…": "dots", "‘": "textquoteleft", "’": "textquoteright", "“": "textquotedblleft",
     "”": "textquotedblright", "°": "textdegree", "ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe",
-    "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "ı": "i", "\xa0": "nobreakspace",
+    "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "ı": "i",
 }  # fmt: skip
 ACCENTS = {
     "\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0304": "=", "\u0306": "u",
@@ -46,6 +46,8 @@ def to_ascii(source: str) -> str:
 
 
 def _command(character: str) -> str:
+    if character == "\N{NO-BREAK SPACE}":
+        return "~"
     if character in MATH:
         return rf"\ensuremath{{{MATH[character]}}}"
     if character in SYMBOLS:

@@ -12,10 +12,11 @@ from reports.cells import (
     series_cell,
 )
 from reports.grouping import Condition, Scope, Series
-from reports.records import Result
+from reports.records import CLEAN, Result
 from reports.section import Section
 from reports.statistics import vulnerability, vulnerability_by_target
 from reports.table import Cell, Row, Table
+from reports.text import counted
 
 MOST_OPEN_ROWS = 21
 
@@ -84,12 +85,12 @@ def _distortion(scope: Scope) -> Table:
     def distance(result: Result) -> float | None:
         return result.distortion
 
-    rows = []
-    for condition in scope.conditions:
-        if any(r.distortion is not None for seeds in condition.results.values() for r in seeds):
-            attack, _, images = condition_cells(condition)
-            cells = [measured_cell(condition, series, distance, 3) for series in scope.series]
-            rows.append(Row([attack, images, *cells]))
+    unbounded = [c for c in scope.conditions if c.first.eps is None and c.first.attack != CLEAN]
+    rows = [
+        Row([series_cell(series), *(measured_cell(c, series, distance, 3) for c in unbounded)])
+        for series in scope.series
+        if any(series in condition.results for condition in unbounded)
+    ]
     caption = f"Median L2 distance of the images of {scope.name} that an unbounded attack broke."
-    columns = [Cell("Attack"), Cell("Images"), *map(series_cell, scope.series)]
-    return replace(scope_table(scope, "distortion", caption, columns, rows), row_headers=2)
+    columns = [Cell(c.name, counted(c.first.images, "image")) for c in unbounded]
+    return scope_table(scope, "distortion", caption, [Cell("Defense"), *columns], rows)

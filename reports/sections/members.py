@@ -14,13 +14,12 @@ from reports.cells import (
     series_cell,
 )
 from reports.figure import Figure, HeatMap, rationed
-from reports.files import digest
 from reports.grouping import Scope, Series, grouped
 from reports.records import CLEAN, Result, TransferMatrix
 from reports.section import Section
 from reports.statistics import mean
 from reports.table import Cell, Row, Table
-from reports.text import NORMS, budget, flattened
+from reports.text import NORMS, budget, counted, flattened
 
 PANELS = 24
 MEASURES = {
@@ -67,25 +66,33 @@ def _members_table(scope: Scope) -> Table:
 
 
 def transfer_figure(scope: Scope) -> Figure:
-    panels = []
+    maps = []
     for series, matrices in scope.matrices.items():
         # Without an image that every member gets right there is no rate to draw.
         measured = sorted((matrix for matrix in matrices if matrix.attacked), key=lambda m: m.eps)
-        alike = grouped(measured, lambda m: (m.eps, m.norm, m.images, digest(m.settings)))
-        panels += [heat_map(series, seeds) for seeds in alike.values()]
+        maps += [(series, seeds) for seeds in grouped(measured, _protocol).values()]
+    protocols = {_protocol(seeds[0]) for _, seeds in maps}
+    common = f" ({protocols.pop()})" if len(protocols) == 1 else ""
     return Figure(
         f"transfer-{scope.slug}",
-        f"Accuracy (%) of each member under PGD on another, on {scope.name}.",
-        panels,
+        f"Accuracy (%) of each member under PGD on another, on {scope.name}{common}.",
+        [
+            heat_map(
+                series.name if common else f"{series.name}: {_protocol(seeds[0])}", series, seeds
+            )
+            for series, seeds in maps
+        ],
         ["Only images that every member gets right are attacked. Lighter cells transfer less."],
         data_marks(scope.data),
     )
 
 
-def heat_map(series: Series, seeds: Sequence[TransferMatrix]) -> HeatMap:
-    first = seeds[0]
+def heat_map(title: str, series: Series, seeds: Sequence[TransferMatrix]) -> HeatMap:
     accuracy = np.mean([1 - np.array(m.fooled) / m.attacked for m in seeds], axis=0)
-    facts = [series.name, f"{NORMS[first.norm]} ε = {budget(first.eps)}", f"n = {first.images:,}"]
-    title = ", ".join([*facts, *flattened(first.changed).values()])
     values = (100 * accuracy).round(6).tolist()
     return HeatMap(title, "Tested on member", "Made on member", values, result_marks(series, seeds))
+
+
+def _protocol(matrix: TransferMatrix) -> str:
+    facts = [f"{NORMS[matrix.norm]} ε = {budget(matrix.eps)}", counted(matrix.images, "image")]
+    return ", ".join([*facts, *flattened(matrix.settings).values()])

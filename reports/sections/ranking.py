@@ -133,6 +133,7 @@ def _verdict(scope: Scope, condition: Condition) -> str:
         text += f", {'level with' if tied else gap} {others[0].name}"
         if not tied:
             text += f": {'within' if lead.within_noise else 'more than'} noise ({_p_value(lead)})"
-    marks = [*data_marks(scope.data), *cell.marks]
+    compared = [accuracy_cell(condition, series) for series in (best, *others[:1])]
+    marks = dict.fromkeys([*data_marks(scope.data), *(m for c in compared for m in c.marks)])
     caveats = f" Caveats: {', '.join(mark.name for mark in marks)}." if marks else ""
     return f"{text}.{caveats}"

@@ -15,7 +15,8 @@ PANELS = 6
 COSTS: dict[str, tuple[Callable[[Training], float], int]] = {
     "Epochs": (lambda cost: cost.epochs, 0),
     "Steps": (lambda cost: cost.steps, 0),
-    "Total (s)": (lambda cost: cost.seconds + cost.prerequisite_seconds, 1),
+    "Total (s)": (lambda cost: _total(cost), 1),
+    "Per epoch (s)": (lambda cost: _total(cost) / max(cost.epochs, 1), 2),
     "Prerequisites (s)": (lambda cost: cost.prerequisite_seconds, 1),
     "Peak memory (MiB)": (lambda cost: cost.peak_memory_bytes / 2**20, 0),
 }
@@ -23,12 +24,16 @@ COSTS: dict[str, tuple[Callable[[Training], float], int]] = {
 
 def section(scopes: Sequence[Scope]) -> Section:
     intro = (
-        "The total includes what a defense needs first, such as a surrogate, its adversarial "
-        "images or a warm start, even where several defenses shared it."
+        "Times and steps are sums over the members. The total and the time per epoch include what "
+        "a defense needs first, such as a surrogate or a warm start, even if others shared it."
     )
     tables = [table for scope in scopes if (table := _cost_table(scope)).rows]
     figures = rationed([_loss_figure(scope) for scope in scopes], PANELS)
     return Section("training", "Training and cost", intro, [*tables, *figures])
+
+
+def _total(cost: Training) -> float:
+    return cost.seconds + cost.prerequisite_seconds
 
 
 def _trainings(series: Series) -> list[Training]:

@@ -11,6 +11,7 @@ from reports.palette import BUILT_IN
 from reports.records import Data, Flag, Model, Provenance, Result, Training, TransferMatrix
 
 AWKWARD = "=a_b & <i>50%</i>"
+FOREIGN = "Müller τ₂ $x^2$ 防御"
 CLASSES = ["plane", "car", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 PROVENANCE = Provenance(
     created=datetime(2026, 1, 2, 3, 4, tzinfo=UTC),
@@ -41,7 +42,7 @@ def make_data(name="cifar10", **changes):
 def make_training(members=3, epochs=12, **changes):
     fields = {
         "recipe": {"epochs": epochs, "lr": 0.001},
-        "epochs": epochs * members,
+        "epochs": epochs,
         "images": 10_000,
         "steps": 79 * epochs * members,
         "seconds": 120.0,

@@ -1,0 +1,58 @@
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from reports.build import write_report
+from reports.collection import Collection
+from tests.reports.factory import (
+    AWKWARD,
+    FLAG,
+    FOREIGN,
+    make_data,
+    make_model,
+    make_run,
+    write_store,
+)
+
+CITATION = "@misc{müller, title = {Left out: BibTeX keys are ASCII}}\n" + (
+    "@article{plugin2026,\n  title = {Über τ},\n  author = {Łukasz Šim},\n"
+    "  journal = {J},\n  year = {2026}\n}"
+)
+
+
+@pytest.fixture(scope="session")
+def report(tmp_path_factory):
+    """The folder of a report that has every section, every mark and awkward labels."""
+    data = make_data("svhn", official=False, split="val", train_images=7999, test_images=2001)
+    records = [
+        *make_run(make_model("vanilla", data=data), 0.2),
+        *make_run(make_model("fdt-hybrid", 0, data=data), 0.5),
+        *make_run(make_model("fdt-hybrid", 1, data=data), 0.5),
+        *make_run(make_model("mine", label=AWKWARD, data=data, flags=[FLAG]), 0.4, shortened=True),
+        *make_run(make_model("theirs", label=FOREIGN, data=data, citations=[CITATION]), 0.3),
+    ]
+    store = write_store(tmp_path_factory.mktemp("store"), *records)
+    result = next(record for record in records if getattr(record, "attack", "") == "pgd")
+    clean = np.random.default_rng(0).random((2, 3, 32, 32), dtype=np.float32)
+    broken = [index for index, outcome in enumerate(result.outcomes) if outcome == "b"]
+    store.samples.mkdir()
+    np.savez(store.samples / result.id, clean=clean, adversarial=clean * 0.99, indices=broken[:2])
+    return write_report(Collection.load([store.root]), store.report).parent
+
+
+@pytest.fixture(scope="session")
+def run_program():
+    """Run a program in a folder and give its output, or skip where it is not installed."""
+
+    def run(folder, program, *arguments):
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}")
+        done = subprocess.run(
+            [program, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
+        )
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,84 @@
+import shutil
+import string
+
+import pytest
+
+from reports.build import write_report
+from reports.collection import Collection
+from reports.formats import latex, tex_text
+from reports.section import Section
+from reports.table import Cell, Row, Table
+from tests.reports.factory import AWKWARD, FLAG
+
+
+@pytest.fixture
+def compiled(run_program):
+    """Compile a folder's main.tex and give the text of its pages."""
+
+    def compile_main(folder, bibliography=True):
+        pdflatex = "pdflatex", "-interaction=nonstopmode", "-halt-on-error", "main"
+        run_program(folder, *pdflatex)
+        if bibliography:
+            assert "Warning" not in run_program(folder, "bibtex", "main")
+            run_program(folder, *pdflatex)
+        log = (folder / "main.log").read_text(errors="replace")
+        for trouble in ("Overfull", "Missing character", "too large", "multiply defined"):
+            assert trouble not in log
+        return run_program(folder, "pdftotext", "-layout", "main.pdf", "-")
+
+    return compile_main
+
+
+def test_the_main_document_compiles_as_it_is(report, compiled, tmp_path):
+    text = compiled(shutil.copytree(report, tmp_path / "copy"))
+    assert AWKWARD in text
+    assert "$x^2$ [U+9632][U+5FA1]" in text
+    assert FLAG.code in text
+    assert "Adversarial robustness toolbox" in text
+    assert "Łukasz Šim" in text
+
+
+def test_an_empty_report_compiles(compiled, tmp_path):
+    write_report(Collection(), tmp_path)
+    assert "bench run --attack pgd" in compiled(tmp_path)
+
+
+def test_tables_and_figures_go_into_a_two_column_paper(report, compiled, tmp_path):
+    folder = shutil.copytree(report, tmp_path / "copy")
+    (folder / "main.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{lmodern,booktabs,graphicx}\begin{document}"
+        r"\input{accuracy-svhn-val}\input{tradeoff-svhn-val}\end{document}"
+    )
+    assert "Table 1" in compiled(folder, bibliography=False)
+
+
+def test_every_character_that_we_translate_compiles(compiled, tmp_path):
+    exact = [*(f"{c}x{c}{c}" for c in string.punctuation if c != "'"), r"\input{x}", "Müller"]
+    others = [*tex_text.MATH, *tex_text.SYMBOLS, *(f"a{accent}" for accent in tex_text.ACCENTS)]
+    rows = [Row([Cell(text)]) for text in [*exact, " ".join(others), "😀 Ж ą\u200b"]]
+    write_report(
+        Collection(), tmp_path, [Section("s", "S", "", [Table("t", "", [Cell("a")], rows)])]
+    )
+    lines = {line.strip() for line in compiled(tmp_path).splitlines()}
+    assert set(exact) <= lines
+
+
+def test_a_huge_table_is_split_and_loses_no_number(compiled, tmp_path):
+    columns = [Cell(f"defense-{column}") for column in range(21)]
+    values = [[1000 + 21 * row + column for column in range(21)] for row in range(60)]
+    rows = [Row([Cell(value=value / 10, error=0.5) for value in line]) for line in values]
+    write_report(Collection(), tmp_path, [Section("s", "S", "", [Table("t", "T", columns, rows)])])
+    text = compiled(tmp_path)
+    assert all(f"{value / 10:.1f}" in text for line in values for value in line)
+    assert "Table 2" not in text
+
+
+def test_a_cell_is_mean_and_error_with_the_best_in_bold():
+    cells = [
+        Cell("pgd"),
+        Cell(value=48.48, error=0.09, digits=2, bold=True),
+        Cell(),
+        Cell(value=-1),
+    ]
+    source = latex.table(Table("t", "", [Cell("x")] * 4, [Row(cells)]))
+    assert r"pgd & \textbf{48.48}\,$\pm$\,0.09 &  & \ensuremath{-}1.0 \\" in source
