@@ -57,13 +57,7 @@ class AutoAttack(Attack):
         stages = self._stages(problem.model.classes)
         for stage, rows in pursuit.runs(stages):
             images, noticed = run_stage(
-                stage,
-                problem,
-                rows,
-                steps=self.steps,
-                targets=self.targets,
-                queries=self.queries,
-                watch_gradient=pursuit.finite,
+                stage, pursuit, rows, steps=self.steps, targets=self.targets, queries=self.queries
             )
             pursuit.conclude(rows, images)
             findings += noticed

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
@@ -12,10 +12,10 @@ from pyautoattack import checks
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks.contract import Finding, Problem
+from attacks.contract import Finding
 from attacks.findings import RANDOMISED, ZERO_GRADIENTS
 from attacks.geometry import project
-from attacks.margins import deciding_scores
+from attacks.pursuit import Pursuit
 
 _CHECKS = {
     "randomized defense": RANDOMISED,
@@ -36,24 +36,21 @@ _CHECKS = {
 
 def run_stage(
     stage: str,
-    problem: Problem,
+    pursuit: Pursuit,
     rows: Tensor,
     *,
     steps: int,
     targets: int,
     queries: int,
-    watch_gradient: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, list[Finding]]:
-    """Attack the images at `rows`. Every input gradient passes through `watch_gradient`."""
+    """Attack the images at `rows`."""
+    problem = pursuit.problem
     model, x, y = problem.model, problem.x[rows].contiguous(), problem.y[rows].long()
     height, width = x.shape[2:]
     down, across = _padding(height, width) if (stage, problem.norm) == ("square", "l2") else (0, 0)
 
     def scores(images: Tensor) -> Tensor:
-        images = images[..., :height, :width].contiguous()
-        if images.requires_grad:
-            images.register_hook(watch_gradient)
-        return deciding_scores(model.member_logits(images).float(), model.rule)
+        return pursuit.scores(images[..., :height, :width])
 
     suite = pyautoattack.AutoAttack(
         scores,

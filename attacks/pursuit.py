@@ -11,7 +11,7 @@ from attacks.contract import Problem, Proposal
 from attacks.convergence import is_late
 from attacks.findings import NAN_GRADIENTS
 from attacks.geometry import Dice
-from attacks.margins import safe_margin
+from attacks.margins import deciding_scores, safe_margin
 from attacks.target import Target
 
 Run = TypeVar("Run")
@@ -45,6 +45,13 @@ class Pursuit:
         """The gradient with zeros for NaN and infinities, which the proposal then reports."""
         self._all_finite &= gradient.sum().isfinite()
         return gradient.nan_to_num(0, 0, 0)
+
+    def scores(self, images: Tensor) -> Tensor:
+        """The model for a library that takes its own gradients, which pass through `finite`."""
+        model = self.problem.model
+        if images.requires_grad:
+            images.register_hook(self.finite)
+        return deciding_scores(model.member_logits(images).float(), model.rule)
 
     def retire(
         self, rows: Tensor, images: Tensor, logits: Tensor, step: int, steps: int

@@ -11,7 +11,7 @@ from attacks.gradient import ART
 from attacks.settings import Count, Positive, changed, lowered
 from attacks.target import Target
 
-_PIXELS_AT_ONCE = 2**15  # tiny images go in larger batches than their chunk, to spare Python
+_PIXELS_AT_ONCE = 2**14  # tiny images go in larger batches than their chunk, to spare Python
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,171 @@
+"""Any of ART's evasion attacks, by its class name. Importing this module imports ART."""
+
+import inspect
+import re
+from dataclasses import asdict, dataclass, field, fields, make_dataclass
+from functools import cache, reduce
+from importlib.util import find_spec
+from operator import or_
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from art.attacks import EvasionAttack, evasion
+from torch import Tensor
+from torch.nn import functional as F
+
+from attacks.art_classifier import ART_NORMS, Classifier
+from attacks.contract import Attack, Norm, Problem, Proposal
+from attacks.geometry import project
+from attacks.gradient import ART
+from attacks.pursuit import Pursuit
+from attacks.settings import changed, lowered
+
+# These pass ART's own test of the estimator, and would fail or mean nothing only later.
+_UNSUITABLE = {
+    "AdversarialPatch": "it returns a patch, not images",
+    "AutoAttack": "it is another suite than the standard one, which is the attack autoattack",
+    "CompositeAdversarial": "it changes colour and rotation, which no ε bounds",
+    "FeatureAdversaries": "it needs guide images and a model's inner layers",
+    "LowProFool": "it is for tabular data",
+    "OverTheAirFlickering": "it is for video",
+    "ProjectedGradientDescentTensorFlow": "it is for TensorFlow",
+    "SpatialTransformation": "it shifts and rotates images, which no ε bounds",
+    "TargetedUniversalPerturbation": "it needs a target class",
+    "Wasserstein": "its budget is not an L∞ or L2 distance",
+}
+_NEED_PROBABILITIES = {"SimBA", "VirtualAdversarialMethod", "ZooAttack"}
+_ONE_IMAGE_AT_A_TIME = {"ShadowAttack", "SimBA"}
+_BLACK_BOX = {
+    *("BoundaryAttack", "GeoDA", "HopSkipJump", "PixelAttack", "SignOPTAttack", "SimBA"),
+    *("SquareAttack", "ThresholdAttack", "ZooAttack"),
+}
+_NOT_SETTINGS = {"eps", "norm", "targeted", "verbose", "summary_writer"}
+_SCALARS = {"bool": bool, "int": int, "float": float, "str": str, "None": type(None)}
+
+
+@dataclass(frozen=True)
+class _ByName(Attack):
+    citation = """@article{nicolae2018adversarial,
+  title = {Adversarial Robustness Toolbox v1.0.0},
+  author = {Nicolae, Maria-Irina and Sinn, Mathieu and Tran, Minh Ngoc and others},
+  journal = {arXiv:1807.01069},
+  year = {2018}
+}"""
+    libraries = (ART,)
+    norms = ("linf", "l2")
+    art_name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        # ART checks settings when it makes an attack, which would otherwise be after training.
+        stand_in = Classifier(
+            lambda x: x.flatten(1)[:, :10] - 1, torch.zeros(1, 3, 32, 32), classes=10
+        )
+        try:
+            self._make(stand_in, 0.03, "linf")
+        except TypeError as error:
+            raise ValueError(str(error)) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.art_name, asdict(self))
+
+    @property
+    def shortened(self) -> bool:
+        settings = [setting for setting in fields(self) if setting.name != "batch_size"]
+        counts = [setting.name for setting in settings if setting.type is int]
+        others = [setting.name for setting in settings if setting.type is not int]
+        return lowered(self, *counts) or changed(self, *others)
+
+    @torch.enable_grad()
+    def run(self, problem: Problem) -> Proposal:
+        pursuit, x, classes = Pursuit(problem), problem.x, problem.model.classes
+
+        def outputs(images: Tensor) -> Tensor:
+            scores = pursuit.scores(images)
+            return scores.softmax(-1) if self.art_name in _NEED_PROBABILITIES else scores
+
+        attack = self._make(Classifier(outputs, x, classes), float(problem.eps), problem.norm)
+        labels = F.one_hot(problem.y, classes).float()
+        everything = torch.arange(len(x), device=x.device)
+        for rows in everything.split(1 if self.art_name in _ONE_IMAGE_AT_A_TIME else len(x)):
+            with np.errstate(all="ignore"):  # a NaN image is never kept, so numpy need not shout
+                found = attack.generate(x=x[rows].cpu().numpy(), y=labels[rows].cpu().numpy())
+            images = torch.from_numpy(found).to(x)
+            pursuit.conclude(rows, project(images, x[rows], problem.eps, problem.norm))
+        return Proposal(pursuit.images, findings=pursuit.proposal().findings)
+
+    def _make(self, classifier: Classifier, eps: float, norm: Norm) -> EvasionAttack:
+        taken = _parameters(self.art_name)
+        ours = {"eps": eps, "norm": ART_NORMS[norm], "targeted": False, "verbose": False}
+        arguments = asdict(self) | {name: ours[name] for name in ours if name in taken}
+        if "eps" in taken and "eps_step" in taken and arguments["eps_step"] is None:
+            arguments["eps_step"] = eps * taken["eps_step"].default / taken["eps"].default
+        if arguments.get("attacker", "fgsm") != "fgsm":  # the inner attack has progress bars too
+            arguments["attacker_params"] = {"verbose": False}
+        return getattr(evasion, self.art_name)(classifier, **arguments)
+
+
+def art_attack_names() -> list[str]:
+    """The names that `art_attack` accepts."""
+    return sorted(name for name in vars(evasion) if _objection(name) is None)
+
+
+@cache
+def art_attack(name: str) -> type[Attack]:
+    """An attack whose settings are those of ART's class. A ValueError says why there is none."""
+    if objection := _objection(name):
+        raise ValueError(f"art:{name} cannot be used: {objection}.")
+    settings = [
+        _setting(parameter)
+        for parameter in _parameters(name).values()
+        if parameter.name not in _NOT_SETTINGS and set(_scalar_types(parameter)) - {type(None)}
+    ]
+    namespace = {
+        "__doc__": f"ART's {name}, projected into the budget.",
+        "__module__": __name__,
+        "art_name": name,
+        "black_box": name in _BLACK_BOX,
+        "dear": name in _BLACK_BOX,
+    }
+    return make_dataclass(
+        f"ART{name}", settings, bases=(_ByName,), namespace=namespace, frozen=True
+    )
+
+
+def _rebuild(name: str, settings: dict[str, Any]) -> Attack:
+    return art_attack(name)(**settings)
+
+
+def _objection(name: str) -> str | None:
+    kind = getattr(evasion, name, None)
+    if not (inspect.isclass(kind) and issubclass(kind, EvasionAttack)):
+        return "ART has no evasion attack of that name"
+    for prefix, reason in _UNSUITABLE.items():
+        if name.startswith(prefix):
+            return reason
+    if not all(issubclass(Classifier, needed) for needed in kind._estimator_requirements):
+        return "it does not attack PyTorch image classifiers"
+    if name == "ThresholdAttack" and not find_spec("cma"):
+        return "it needs the package cma"
+    required = [p.name for p in _parameters(name).values() if p.default is p.empty]
+    if required:
+        return f"it needs inputs that the benchmark does not have ({', '.join(required)})"
+    return None
+
+
+def _parameters(name: str) -> dict[str, inspect.Parameter]:
+    """The constructor's parameters after `self` and the estimator."""
+    return dict(list(inspect.signature(getattr(evasion, name).__init__).parameters.items())[2:])
+
+
+def _scalar_types(parameter: inspect.Parameter) -> list[type]:
+    # Most of ART's annotations are strings, some naming types that only type checkers import.
+    names = re.findall(r"\w+(?:\[.*\])?", inspect.formatannotation(parameter.annotation))
+    return [_SCALARS[name] for name in names if name in _SCALARS]
+
+
+def _setting(parameter: inspect.Parameter) -> tuple[str, Any, Any]:
+    if parameter.name == "eps_step":
+        # ART's default suits its default ε only, so None keeps the ratio of the two.
+        return parameter.name, float | None, field(default=None)
+    return parameter.name, reduce(or_, _scalar_types(parameter)), field(default=parameter.default)
