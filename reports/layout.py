@@ -38,6 +38,23 @@ class Layout:
         return self.root / "samples"
 
     @property
+    def adversarial(self) -> Path:
+        return self.root / "adversarial"
+
+    @property
+    def units(self) -> Path:
+        """The cache of weights and outcomes, in a folder for each kind."""
+        return self.root / "units"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "locks"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
     def report(self) -> Path:
         return self.root / "report"
 

@@ -1,0 +1,140 @@
+"""The Python API. Its arguments are the command line's flags, under the same names."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from rich.console import Console
+from torch import nn
+
+from attacks.contract import Attack
+from bench.job import Job, Placement
+from bench.models.ensemble import Ensemble
+from bench.request import EvalRequest, TrainRequest
+from bench.store import Store
+from bench.stored import find_run, stored_weights
+from defenses.contract import Defense
+from reports.rows import result_rows, to_frame
+
+if TYPE_CHECKING:
+    import pandas
+
+DefenseLike = str | Defense | type[Defense]
+AttackLike = str | Attack | type[Attack]
+ArchLike = str | Callable[[tuple[int, int, int], int], nn.Module]
+
+
+def run(
+    defense: DefenseLike | Sequence[DefenseLike] | None = None,
+    *,
+    dataset: str | Path = "digits",
+    arch: ArchLike | None = None,
+    members: int = 3,
+    seeds: int | Sequence[int] = 0,
+    preset: str | None = None,
+    epochs: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    init: str | Path | Sequence[str | Path] | None = None,
+    rule: Literal["softmax", "logits", "vote"] = "softmax",
+    attack: AttackLike | Sequence[AttackLike] | None = None,
+    eps: float | Sequence[float] | None = None,
+    norm: Literal["linf", "l2"] = "linf",
+    images: int | None = None,
+    split: Literal["test", "val"] = "test",
+    image_size: int | tuple[int, int] | None = None,
+    name: str | None = None,
+    save_adversarial: bool = False,
+    data_dir: str | Path | None = None,
+    device: str | None = None,
+    out: str | Path = "runs",
+    quiet: bool = False,
+) -> "pandas.DataFrame":
+    """Train and attack ensembles, as `bench run` does, and return a row for each result."""
+    request = TrainRequest.of(
+        defenses=defense,
+        dataset=dataset,
+        arch=arch,
+        members=members,
+        seeds=seeds,
+        preset=preset,
+        epochs=epochs,
+        settings=settings or {},
+        init=init,
+        rule=rule,
+        attacks=attack,
+        eps=eps,
+        norm=norm,
+        images=images,
+        split=split,
+        image_size=image_size,
+        label=name,
+        save_adversarial=save_adversarial,
+        data_dir=data_dir,
+    )
+    return _answer(request, Placement(out=Path(out), device=device), quiet)
+
+
+def evaluate(
+    model: str | Path | Sequence[str | Path],
+    *,
+    dataset: str | Path,
+    arch: ArchLike | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    relu_slope: float = 0.0,
+    model_dir: str | Path = "models",
+    preset: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    rule: Literal["softmax", "logits", "vote"] | None = None,
+    attack: AttackLike | Sequence[AttackLike] | None = None,
+    eps: float | Sequence[float] | None = None,
+    norm: Literal["linf", "l2"] = "linf",
+    images: int | None = None,
+    split: Literal["test", "val"] = "test",
+    image_size: int | tuple[int, int] | None = None,
+    name: str | None = None,
+    save_adversarial: bool = False,
+    data_dir: str | Path | None = None,
+    device: str | None = None,
+    out: str | Path = "runs",
+    quiet: bool = False,
+) -> "pandas.DataFrame":
+    """Attack a given model, as `bench eval` does, and return a row for each result."""
+    request = EvalRequest.of(
+        models=model,
+        dataset=dataset,
+        arch=arch,
+        mean=mean,
+        std=std,
+        relu_slope=relu_slope,
+        model_dir=model_dir,
+        preset=preset,
+        settings=settings or {},
+        rule=rule,
+        attacks=attack,
+        eps=eps,
+        norm=norm,
+        images=images,
+        split=split,
+        image_size=image_size,
+        label=name,
+        save_adversarial=save_adversarial,
+        data_dir=data_dir,
+    )
+    return _answer(request, Placement(out=Path(out), device=device), quiet)
+
+
+def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None = None) -> Ensemble:
+    """A trained ensemble, by its label or id, in eval mode. It takes images in [0, 1]."""
+    store = Store(Path(out).expanduser())
+    model = find_run(run, store)
+    return Ensemble(stored_weights(model, store, arch).members(store), model.rule).eval()
+
+
+def _answer(
+    request: TrainRequest | EvalRequest, placement: Placement, quiet: bool
+) -> "pandas.DataFrame":
+    job = Job(placement, Console(stderr=True, quiet=quiet))
+    outcome = job.execute(job.plan(request, job.choose_preset(request.preset)))
+    outcome.raise_failures()
+    return to_frame(result_rows(outcome.records))

@@ -1,0 +1,77 @@
+"""The `bench` command. Each subcommand imports what it needs only when it runs."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Annotated, NoReturn
+
+import typer
+
+from bench.cli import conform, evaluate, listing, report, results, run
+from bench.errors import BenchError, InputError
+from bench.shadowing import refuse_shadowing
+
+app = typer.Typer(
+    help="Train ensembles of image classifiers, attack them, and report numbers that hold.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.command)
+app.command("eval")(evaluate.command)
+app.command("results")(results.command)
+app.command("report")(report.command)
+app.command("list")(listing.command)
+app.command("conform")(conform.command)
+
+RESUME = "The same command goes on from the last epoch or chunk."
+
+
+class Stopped(BaseException):
+    """Ctrl-C or SIGTERM. Not an Exception, so that no unit counts it as its own failure."""
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"fdt-bench {version('fdt-bench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    refuse_shadowing()
+
+
+def _stop(number: int, frame: FrameType | None) -> NoReturn:
+    raise Stopped(number)
+
+
+def _leave(message: str, code: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(code)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    before = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        app(arguments, prog_name="bench")
+    except Stopped as stop:
+        _leave(f"Stopped. {RESUME}", 128 + stop.args[0])
+    except InputError as error:
+        _leave(f"Error: {error}", 2)
+    except BenchError as error:
+        _leave(f"Error: {error}", 1)
+    except OSError as error:
+        _leave(f"Error: {error}. Nothing that was finished is lost. {RESUME}", 1)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    sys.exit(0)

@@ -1,0 +1,82 @@
+"""`bench eval`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from bench.cli import options
+from bench.cli.options import model
+
+Models = Annotated[
+    list[str],
+    Argument(
+        metavar="MODEL...",
+        help="A run's label or id, weight files, file.py:factory or robustbench:NAME. "
+        "Several are the members of one ensemble.",
+    ),
+]
+Mean = Annotated[str | None, model("--mean", "R,G,B", "The normalisation, if the model lacks it.")]
+Std = Annotated[str | None, model("--std", "R,G,B", "Likewise.")]
+ReluSlope = Annotated[
+    float | None, model("--relu-slope", "X", "For weights trained with leaky ReLUs; GAL's is 0.1.")
+]
+ModelDir = Annotated[
+    Path | None, model("--model-dir", "DIR", "RobustBench's folder; models by default.")
+]
+
+
+def command(
+    models: Models,
+    dataset: options.Dataset,
+    data_dir: options.DataDir = None,
+    split: options.Split = None,
+    image_size: options.ImageSize = None,
+    name: options.Name = None,
+    arch: options.Arch = None,
+    mean: Mean = None,
+    std: Std = None,
+    relu_slope: ReluSlope = None,
+    model_dir: ModelDir = None,
+    rule: options.Rule = None,
+    attack: options.Attacks = None,
+    eps: options.Eps = None,
+    norm: options.Norm = None,
+    images: options.Images = None,
+    save_adversarial: options.SaveAdversarial = False,
+    preset: options.Preset = None,
+    settings: options.Set = None,
+    device: options.Device = None,
+    out: options.Out = options.DEFAULT_STORE,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Attack anyone's model, print a table and write the report."""
+    from bench.request import EvalRequest
+
+    flags = options.given(
+        models=models,
+        dataset=dataset,
+        data_dir=data_dir,
+        split=split,
+        image_size=image_size,
+        label=name,
+        arch=arch,
+        mean=mean,
+        std=std,
+        relu_slope=relu_slope,
+        model_dir=model_dir,
+        rule=rule,
+        attacks=attack,
+        eps=eps,
+        norm=norm,
+        images=images,
+        save_adversarial=save_adversarial,
+        preset=preset,
+        settings=options.assignments(settings),
+    )
+    request = EvalRequest.of(**flags)
+
+    from bench.cli.work import answer
+    from bench.job import Placement
+
+    answer(request, Placement(out=out, device=device), dry_run=dry_run)

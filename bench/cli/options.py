@@ -1,0 +1,91 @@
+"""The flags that several subcommands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from bench.errors import InputError
+
+DEFAULT_STORE = Path("runs")
+
+
+def _in(panel: str, flag: str, metavar: str | None, text: str) -> Any:
+    return Option(flag, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def data(flag: str, metavar: str | None, text: str) -> Any:
+    return _in("Data", flag, metavar, text)
+
+
+def model(flag: str, metavar: str | None, text: str) -> Any:
+    return _in("Ensemble", flag, metavar, text)
+
+
+def attacks(flag: str, metavar: str | None, text: str) -> Any:
+    return _in("Attacks", flag, metavar, text)
+
+
+def running(flag: str, metavar: str | None, text: str) -> Any:
+    return _in("Running", flag, metavar, text)
+
+
+Dataset = Annotated[
+    str | None, data("--dataset", "NAME|PATH", "A name, an .npz file or image folders.")
+]
+DataDir = Annotated[
+    Path | None, data("--data-dir", "DIR", "Where datasets lie; else BENCH_DATA_DIR, or the cache.")
+]
+Split = Annotated[
+    str | None, data("--split", "test|val", "val attacks held-out training images, for tuning.")
+]
+ImageSize = Annotated[str | None, data("--image-size", "HxW", "Resize your own images.")]
+
+Arch = Annotated[str | None, model("--arch", "NAME", "An architecture, or file.py:factory.")]
+Rule = Annotated[
+    str | None, model("--rule", "RULE", "Combine members by softmax (default), logits or vote.")
+]
+Name = Annotated[str | None, model("--name", "LABEL", "What tables call the ensemble.")]
+
+Attacks = Annotated[
+    list[str] | None,
+    attacks("--attack", "A,B", "Attacks, suites (fast, standard), art:Name or file.py:Class."),
+]
+Eps = Annotated[list[str] | None, attacks("--eps", "0.01,8/255", "Budgets; pixels lie in 0..1.")]
+Norm = Annotated[str | None, attacks("--norm", "linf|l2", "The budget's norm; linf by default.")]
+Images = Annotated[int | None, attacks("--images", "N", "Attack the first N test images.")]
+SaveAdversarial = Annotated[
+    bool, attacks("--save-adversarial", None, "Write the images to <out>/adversarial.")
+]
+
+Preset = Annotated[
+    str | None,
+    running("--preset", "smoke|quick|paper", "By default paper on a GPU, and quick on a CPU."),
+]
+Set = Annotated[
+    list[str] | None, running("--set", "KEY=VALUE", "A setting from `bench list`: pgd.steps=100.")
+]
+Device = Annotated[str | None, running("--device", "DEVICE", "cpu, cuda or cuda:N.")]
+Compile = Annotated[
+    bool | None,
+    running("--compile/--no-compile", None, "Train with torch.compile; by default where it pays."),
+]
+Out = Annotated[Path, running("--out", "DIR", "The store of weights, records and the report.")]
+DryRun = Annotated[bool, running("--dry-run", None, "List the work and estimate its time.")]
+
+Stores = Annotated[
+    list[Path] | None,
+    Option("--out", metavar="DIR", help="The store, runs by default. Repeat it to merge several."),
+]
+
+
+def assignments(words: list[str] | None) -> dict[str, str]:
+    if malformed := [word for word in words or () if "=" not in word]:
+        raise InputError(f"--set takes KEY=VALUE, as in pgd.steps=100, and not '{malformed[0]}'.")
+    pairs = (word.partition("=") for word in words or ())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """Those that the user typed."""
+    return {name: value for name, value in flags.items() if value is not None}

@@ -1,0 +1,76 @@
+"""`bench run`"""
+
+from typing import Annotated
+
+from bench.cli import options
+from bench.cli.options import model
+
+Defenses = Annotated[
+    list[str] | None,
+    model("--defense", "A,B|all", "Names or file.py:Class; vanilla,fdt-hybrid by default."),
+]
+Members = Annotated[int | None, model("--members", "M", "The ensemble's size; 3 by default.")]
+Seeds = Annotated[
+    list[str] | None, model("--seeds", "0,1,2", "An ensemble for each; 0 by default.")
+]
+Epochs = Annotated[int | None, model("--epochs", "N", "In place of the preset's.")]
+Init = Annotated[
+    list[str] | None, model("--init", "FILE", "Start from these weights; repeat it for more files.")
+]
+
+
+def command(
+    defense: Defenses = None,
+    dataset: options.Dataset = None,
+    data_dir: options.DataDir = None,
+    split: options.Split = None,
+    image_size: options.ImageSize = None,
+    arch: options.Arch = None,
+    members: Members = None,
+    seeds: Seeds = None,
+    epochs: Epochs = None,
+    init: Init = None,
+    rule: options.Rule = None,
+    name: options.Name = None,
+    attack: options.Attacks = None,
+    eps: options.Eps = None,
+    norm: options.Norm = None,
+    images: options.Images = None,
+    save_adversarial: options.SaveAdversarial = False,
+    preset: options.Preset = None,
+    settings: options.Set = None,
+    device: options.Device = None,
+    compile: options.Compile = None,
+    out: options.Out = options.DEFAULT_STORE,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Train ensembles, attack them, print a table and write the report."""
+    from bench.request import TrainRequest
+
+    flags = options.given(
+        defenses=defense,
+        dataset=dataset,
+        data_dir=data_dir,
+        split=split,
+        image_size=image_size,
+        arch=arch,
+        members=members,
+        seeds=seeds,
+        epochs=epochs,
+        init=init,
+        rule=rule,
+        label=name,
+        attacks=attack,
+        eps=eps,
+        norm=norm,
+        images=images,
+        save_adversarial=save_adversarial,
+        preset=preset,
+        settings=options.assignments(settings),
+    )
+    request = TrainRequest.of(**flags)
+
+    from bench.cli.work import answer
+    from bench.job import Placement
+
+    answer(request, Placement(out=out, device=device, compile=compile), dry_run=dry_run)

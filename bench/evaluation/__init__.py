@@ -1,0 +1,1 @@
+"""From an ensemble to per-image outcomes, and from those to records."""

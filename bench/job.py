@@ -1,0 +1,55 @@
+"""One command's way from a request to records, shared by the command line and the API."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+from bench.devices import describe_device, find_device
+from bench.evaluation.evaluation import Evaluation
+from bench.planning.given import plan_given
+from bench.planning.trained import plan_training
+from bench.presets import Preset, find_preset
+from bench.request import EvalRequest, TrainRequest
+from bench.running.execute import Outcome, execute
+from bench.running.launcher import InProcess
+from bench.running.progress import Reporter
+from bench.store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where and how work runs. None of it decides a result's identity."""
+
+    out: Path = Path("runs")
+    device: str | None = None
+    compile: bool | None = None
+
+
+class Job:
+    def __init__(self, placement: Placement, console: Console) -> None:
+        self.reporter = Reporter(console)
+        self.device = find_device(placement.device)
+        self.launcher = InProcess(self.device, placement.compile)
+        self.store = Store(placement.out.expanduser(), self.reporter.say)
+
+    def choose_preset(self, name: str | None) -> Preset:
+        """Say which preset applies; this is the first line that a command prints."""
+        gpu = self.device.type == "cuda"
+        preset = find_preset(name or ("paper" if gpu else "quick"))
+        why = "" if name else f" (the default on a {'GPU' if gpu else 'CPU'})"
+        self.reporter.say(
+            f"Preset {preset.name}{why}; {self.device}: {describe_device(self.device)}"
+        )
+        return preset
+
+    def plan(
+        self, request: TrainRequest | EvalRequest, preset: Preset, *, need_data: bool = True
+    ) -> list[Evaluation]:
+        if isinstance(request, EvalRequest):
+            return plan_given(request, preset, self.store)
+        return plan_training(request, preset, need_data=need_data)
+
+    def execute(self, plan: Sequence[Evaluation]) -> Outcome:
+        return execute(plan, self.store, self.launcher, self.reporter)

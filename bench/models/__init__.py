@@ -1,0 +1,1 @@
+"""Architectures, and the members and ensembles made of them."""

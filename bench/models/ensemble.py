@@ -1,0 +1,65 @@
+"""Members, which normalise their own input, and the ensemble that combines them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from attacks import rules
+
+
+class Normalizer(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
+        self.register_buffer("std", torch.tensor(std, dtype=torch.float32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean[:, None, None]) / self.std[:, None, None]
+
+
+class Member(nn.Module):
+    """A classifier of images in [0, 1]. Its state dict has the layout of DVERGE's files."""
+
+    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.normalizer = Normalizer(mean, std)
+        self.model = model
+        self.channels_last = False
+
+    def use_channels_last(self) -> None:
+        """The faster layout for convolutions; a stranger's network may not accept it."""
+        self.channels_last = True
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.channels_last:
+            # The round trip hands gradients back contiguous, for callers that `.view` them.
+            x = x.flatten(1).view(x.shape).contiguous(memory_format=torch.channels_last)
+        logits: Tensor = self.model(self.normalizer(x))
+        return logits.float() if logits.dtype == torch.bfloat16 else logits
+
+
+class Ensemble(nn.Module):
+    """Members that return logits, combined by `softmax`, `logits` or `vote`.
+
+    It returns the log of the mean softmax, the mean logits, or the votes.
+    """
+
+    def __init__(self, members: Sequence[nn.Module], rule: rules.Rule = "softmax") -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.rule: rules.Rule = rule
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rules.scores(torch.stack([member(x) for member in self.members]), self.rule)
+
+
+def make_leaky(network: nn.Module, slope: float) -> None:
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.ReLU):
+                setattr(parent, name, nn.LeakyReLU(slope, inplace=child.inplace))

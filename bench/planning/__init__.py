@@ -1,0 +1,1 @@
+"""From a request to the ensembles, rows and units that answer it."""

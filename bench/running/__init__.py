@@ -1,0 +1,1 @@
+"""Doing a plan's units: here, in worker processes, or on a cluster."""

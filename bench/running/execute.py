@@ -1,0 +1,72 @@
+"""Do what a plan still lacks, and write each record as soon as it can be made."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bench.errors import BenchError, InputError
+from bench.evaluation.evaluation import Evaluation
+from bench.request import MAX_UNITS
+from bench.running.launcher import Finished, Launcher
+from bench.running.progress import Reporter
+from bench.store import Store
+from bench.units import Unit, in_order
+from reports.collection import Collection
+
+
+@dataclass(frozen=True)
+class Outcome:
+    records: Collection
+    """Those of this plan alone."""
+    failures: list[Finished]
+    skipped: int
+    """Units that needed a failed one."""
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            lines = "".join(f"\n  {end.unit.title}: {end.failure}" for end in self.failures)
+            rest = f" {self.skipped} that needed them were not tried." if self.skipped else ""
+            count = f"{len(self.failures)} unit{'s' * (len(self.failures) > 1)}"
+            raise BenchError(f"{count} failed; all other results are kept.{rest}{lines}")
+
+
+def all_units(plan: Sequence[Evaluation]) -> list[Unit]:
+    return in_order(unit for evaluation in plan for unit in evaluation.units)
+
+
+def pending_units(plan: Sequence[Evaluation], store: Store) -> list[Unit]:
+    wanted = [unit for evaluation in plan for unit in evaluation.missing_units(store)]
+    if len(wanted) > MAX_UNITS:
+        raise InputError(f"This asks for more than the limit of {MAX_UNITS:,} units.")
+    return in_order(wanted, skip=lambda unit: unit.is_done(store))
+
+
+def execute(
+    plan: Sequence[Evaluation], store: Store, launcher: Launcher, reporter: Reporter
+) -> Outcome:
+    units = pending_units(plan, store)
+    store.layout.create()
+    pending = {unit.key for unit in units}
+    served: dict[str, list[Evaluation]] = defaultdict(list)
+    for evaluation in plan:
+        for key in {unit.key for unit in evaluation.units}:
+            served[key].append(evaluation)
+
+    def publish(evaluations: Sequence[Evaluation]) -> None:
+        for evaluation in evaluations:
+            evaluation.publish(store, lambda unit: unit.key in pending)
+
+    failures = []
+    with reporter.counting(len(units)):
+        for end in launcher.launch(units, store, reporter):
+            reporter.finish(end.unit, end.failure)
+            if end.failure:
+                failures.append(end)
+            else:
+                pending.remove(end.unit.key)
+                publish(served[end.unit.key])
+    publish(plan)
+    records = Collection([store.layout])
+    for evaluation in {evaluation.subject.id: evaluation for evaluation in plan}.values():
+        evaluation.collect(store, records)
+    return Outcome(records, failures, len(pending) - len(failures))

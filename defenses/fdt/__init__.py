@@ -1,0 +1,1 @@
+"""Frequency domain transformation: weak frequencies are replaced before training."""
