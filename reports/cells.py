@@ -15,6 +15,9 @@ SHORTENED = Mark(
 )
 WARNED = Mark("!", "warning", "this number may not hold; see the warnings.")
 FEWER_SEEDS = Mark("*", "fewer seeds", "not every seed of this model has this result.")
+UNDERCUT = Mark(
+    "↓", "stronger attack known", "one outside this suite leaves fewer of the same images."
+)
 VALIDATION = Mark("§", "validation split", "held-out training images, not the test images.")
 
 SEEDS_NOTE = "Means over seeds, ± their standard error."
@@ -64,6 +67,8 @@ def measured_cell(
 
 def accuracy_cell(condition: Condition, series: Series) -> Cell:
     cell = measured_cell(condition, series, lambda result: 100 * result.accuracy)
+    if series in condition.undercut:
+        cell = replace(cell, marks=(*cell.marks, UNDERCUT))
     return _with_interval(cell, condition.first.images)
 
 

@@ -33,6 +33,8 @@ class Plot:
     curves: Sequence[Curve]
     x_ticks: Sequence[tuple[float, str]] = ()
     from_zero: bool = False
+    least_x_span: float = 0
+    """Keeps a small difference from filling the axis, by extending it to the left."""
 
 
 @dataclass(frozen=True)
@@ -101,20 +103,21 @@ def panel_title(panel: Panel) -> str:
     return panel.title + ("" if isinstance(panel, Plot) else "".join(m.sign for m in panel.marks))
 
 
-def rationed(figures: Sequence[Figure], panels: int) -> list[Figure]:
-    """Share a number of panels among figures, so that a large store stays quick to report."""
+def rationed(figures: Sequence[Figure], panels: int, most: int = 4) -> list[Figure]:
+    """Share panels among the first few datasets' figures, so that a large store stays quick."""
     wanted = [figure for figure in figures if figure.panels]
-    shares = [0] * len(wanted)
+    drawn = wanted[:most]
+    shares = [0] * len(drawn)
     for _ in range(panels):
-        if short := [i for i, figure in enumerate(wanted) if shares[i] < len(figure.panels)]:
+        if short := [i for i, figure in enumerate(drawn) if shares[i] < len(figure.panels)]:
             shares[min(short, key=shares.__getitem__)] += 1
     kept = []
-    for figure, share in zip(wanted[:panels], shares, strict=False):
+    for figure, share in zip(drawn, shares, strict=True):
         notes = list(figure.notes)
         if share < len(figure.panels):
             notes.append(f"The first {share} of {len(figure.panels)} panels are drawn.")
-        if len(wanted) > panels:
-            notes.append(f"This figure is drawn for {panels} of {len(wanted)} datasets.")
+        if len(wanted) > most:
+            notes.append(f"This figure is drawn for {most} of {len(wanted)} datasets.")
         kept.append(replace(figure, panels=figure.panels[:share], notes=notes))
     return kept
 

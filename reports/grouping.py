@@ -5,15 +5,17 @@ attack with one budget and one set of settings on the same images.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from reports.collection import Collection
+from reports.facts import hidden_model_facts, model_facts, without_prefix
 from reports.files import digest
 from reports.palette import BUILT_IN, Style, style_of
 from reports.records import CLEAN, WORST_CASE, Data, Model, Result, TransferMatrix
-from reports.text import NORMS, budget, counted, differing, file_names, flattened, one_line
+from reports.statistics import extra_survivors
+from reports.text import NORMS, budget, differing, file_names, flattened, one_line
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -48,6 +50,8 @@ class Condition:
     results: dict[Series, list[Result]]
     """A result for each seed that has one."""
     detail: str = ""
+    undercut: set[Series] = field(default_factory=set)
+    """For a worst case: the series that another row, at the same budget, does more harm to."""
 
     @property
     def name(self) -> str:
@@ -100,7 +104,7 @@ class Scope:
     @property
     def shared(self) -> str:
         """The facts that hold for all of its series."""
-        first, *others = (_model_facts(series.first) for series in self.series)
+        first, *others = (model_facts(series.first) for series in self.series)
         return ", ".join(
             fact for key, fact in first.items() if all(each.get(key) == fact for each in others)
         )
@@ -156,8 +160,8 @@ def series_of(models: Iterable[Model]) -> list[Series]:
     for alike in grouped(series, lambda each: each.style).values():
         for number, each in enumerate(alike):
             each.style = each.style.variant(number)
-    _tell_apart(series, lambda each: _model_facts(each.first), everywhere=True)
-    _tell_apart(series, lambda each: _hidden_model_facts(each.first))
+    _tell_apart(series, lambda each: model_facts(each.first), everywhere=True)
+    _tell_apart(series, lambda each: hidden_model_facts(each.first))
     _tell_apart(series, lambda each: {"series": f"series {each.first.series[:8]}"})
     return series
 
@@ -172,7 +176,7 @@ def conditions_of(series: Sequence[Series], results: Iterable[Result]) -> list[C
     for alike in grouped(ours, _condition_key).values():
         newest = list({result.model: result for result in alike}.values())
         condition = Condition(newest[0], grouped(newest, lambda result: owners[result.model]))
-        changed = _without_prefix(flattened(condition.first.changed), condition.first.method)
+        changed = without_prefix(flattened(condition.first.changed), condition.first.method)
         condition.detail = ", ".join(filter(None, [condition.first.suite, *changed.values()]))
         conditions.append(condition)
     conditions.sort(key=_condition_order)
@@ -181,7 +185,18 @@ def conditions_of(series: Sequence[Series], results: Iterable[Result]) -> list[C
         _tell_apart(rivals, lambda c: {"sampling": f"{c.first.sampling} images"})
         _tell_apart(rivals, lambda c: {"images": f"image set {digest(c.first.indices)[:6]}"})
         _tell_apart(rivals, lambda c: {"eps": f"ε = {c.first.eps}"})
+    for rivals in grouped(conditions, lambda c: (c.first.eps, c.first.norm)).values():
+        for worst in (c for c in rivals if c.first.attack == WORST_CASE):
+            worst.undercut = {s for other in rivals for s in _undercut(worst, other)}
     return conditions
+
+
+def _undercut(worst: Condition, other: Condition) -> Iterator[Series]:
+    for series in worst.results.keys() & other.results.keys():
+        ours = {result.model: result for result in worst.results[series]}
+        theirs = (result for result in other.results[series] if result.model in ours)
+        if sum(extra_survivors(ours[result.model], result) for result in theirs) > 0:
+            yield series
 
 
 def _condition_key(result: Result) -> Hashable:
@@ -202,23 +217,6 @@ def _position(name: str, order: Sequence[str]) -> int:
 
 def _style(model: Model) -> Style:
     return style_of(model.label if model.defense == "external" else model.defense)
-
-
-def _model_facts(model: Model) -> dict[str, str]:
-    facts = {"arch": model.arch, "members": counted(model.members, "member")}
-    facts["rule"] = model.rule if model.rule == "vote" else f"mean {model.rule}"
-    if model.training:  # Someone's checkpoint owes nothing to a preset.
-        facts["preset"] = f"{model.preset} preset"
-    return facts | _without_prefix(flattened(model.changed), model.defense)
-
-
-def _hidden_model_facts(model: Model) -> dict[str, str]:
-    recipe = flattened(model.training.recipe) if model.training else {}
-    return {"defense": model.defense} | flattened(model.settings) | recipe
-
-
-def _without_prefix(settings: dict[str, str], owner: str) -> dict[str, str]:
-    return {key: fact.removeprefix(f"{owner}.") for key, fact in settings.items()}
 
 
 Named = TypeVar("Named", bound=Series | Condition)

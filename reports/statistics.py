@@ -51,6 +51,15 @@ def vulnerability_by_target(result: Result) -> dict[int, float]:
     return {target: count / result.images for target, count in sorted(counts.items())}
 
 
+def extra_survivors(first: Result, second: Result) -> int:
+    """How many more images survive `first` than `second`, of those that both attacked."""
+    if first.indices[: second.images] == second.indices:
+        return first.outcomes.count(SURVIVED, 0, second.images) - second.correct
+    ours = dict(zip(first.indices, first.outcomes, strict=True))
+    theirs = zip(second.indices, second.outcomes, strict=True)
+    return sum((ours[i] == SURVIVED) - (outcome == SURVIVED) for i, outcome in theirs if i in ours)
+
+
 @dataclass(frozen=True)
 class Comparison:
     difference: float

@@ -167,6 +167,8 @@ def _plot(axes: Axes, plot: Plot) -> None:
         axes.set_xticks([x for x, _ in plot.x_ticks], [_printable(t) for _, t in plot.x_ticks])
     else:
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+    left, right = axes.get_xlim()
+    axes.set_xlim(min(left, right - plot.least_x_span), right)
     if plot.from_zero:
         axes.set_ylim(0, min(max(axes.get_ylim()[1], 5), 102))
 

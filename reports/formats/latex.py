@@ -16,6 +16,8 @@ LINE_WIDTH, WIDEST, TALLEST = 104, 130, 42
 NEEDS = "% Needs \\usepackage{booktabs,graphicx}. The next report replaces this file.\n"
 SHRINK = r"\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi"
 NOTE_BOX = r"\dimen0=\ifdim\wd0<.7\linewidth.7\linewidth\else\wd0\fi\relax\parbox{\dimen0}"
+# Justified, with the last line centred.
+NOTE_STYLE = r"\footnotesize\leftskip0pt plus1fil\rightskip-\leftskip\parfillskip0pt plus2fil\relax"
 PREAMBLE = r"""% Compile with: pdflatex main; bibtex main; pdflatex main; pdflatex main
 % The next report replaces this file.
 \documentclass[10pt]{article}
@@ -48,7 +50,7 @@ def table(whole: Table) -> str:
         lines = [r"\begin{table}", r"\centering\small\setlength{\tabcolsep}{5pt}", caption]
         lines += [r"\sbox0{%", *_tabular(part), "}%", SHRINK, r"\usebox0"]
         if notes := part.footnotes:
-            lines.append(rf"\par\smallskip{NOTE_BOX}{{\footnotesize {escape(' '.join(notes))}}}")
+            lines.append(rf"\par\smallskip{NOTE_BOX}{{{NOTE_STYLE} {escape(' '.join(notes))}}}")
         floats.append("\n".join([*lines, r"\end{table}", ""]))
     return "\n".join(floats)
 

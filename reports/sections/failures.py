@@ -93,4 +93,5 @@ def _distortion(scope: Scope) -> Table:
     ]
     caption = f"Median L2 distance of the images of {scope.name} that an unbounded attack broke."
     columns = [Cell(c.name, counted(c.first.images, "image")) for c in unbounded]
-    return scope_table(scope, "distortion", caption, [Cell("Defense"), *columns], rows)
+    notes = ["A cell is empty if the attack broke no image, or did not run."]
+    return scope_table(scope, "distortion", caption, [Cell("Defense"), *columns], rows, notes)

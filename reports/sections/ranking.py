@@ -20,7 +20,7 @@ from reports.statistics import Comparison, compare
 from reports.table import Cell, Row, Table, best_in_bold
 from reports.text import budget, counted, file_names
 
-PANELS, OPEN_TABLES = 12, 4
+PANELS, FIGURES, OPEN_TABLES = 12, 6, 4
 INTRO = (
     "The worst case counts the images that survive every attack of a suite. Only results of the "
     "same suite, budget and images are ranked together. A stronger attack can only lower it."
@@ -31,7 +31,7 @@ GAP_NOTE = "Gaps are in points, from a paired test; p ≥ 0.05 counts as within 
 
 def section(scopes: Sequence[Scope]) -> Section:
     ranked = [scope for scope in scopes if scope.rankings]
-    figures = rationed([_tradeoff_figure(scope) for scope in ranked], PANELS)
+    figures = rationed([_tradeoff_figure(scope) for scope in ranked], PANELS, FIGURES)
     items: list[Table | Figure] = []
     for place, scope in enumerate(ranked):
         first, *others = ranking_tables(scope)
@@ -94,6 +94,7 @@ def _tradeoff_figure(scope: Scope) -> Figure:
             "Worst-case accuracy (%)",
             [_point(condition, series) for series in leading(condition.ranked())],
             from_zero=True,
+            least_x_span=10,
         )
         for condition in scope.rankings
     ]

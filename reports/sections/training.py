@@ -11,7 +11,7 @@ from reports.statistics import mean
 from reports.table import Cell, Row, Table
 from reports.text import one_line
 
-PANELS = 6
+PANELS = 4
 COSTS: dict[str, tuple[Callable[[Training], float], int]] = {
     "Epochs": (lambda cost: cost.epochs, 0),
     "Steps": (lambda cost: cost.steps, 0),

@@ -3,7 +3,15 @@ import io
 import json
 import math
 
-from reports.rows import MATRIX_COLUMNS, matrix_rows, result_rows, to_csv, to_frame, to_json
+from reports.rows import (
+    MATRIX_COLUMNS,
+    RESULT_COLUMNS,
+    matrix_rows,
+    result_rows,
+    to_csv,
+    to_frame,
+    to_json,
+)
 from tests.reports.factory import (
     AWKWARD,
     FLAG,
@@ -97,3 +105,8 @@ def test_a_matrix_with_no_attacked_image_has_no_rate():
     model = make_model(members=2)
     rows = matrix_rows(collect(model, make_matrix(model, attacked=0, fooled=[[0, 0], [0, 0]])))
     assert {row["accuracy"] for row in rows} == {None}
+
+
+def test_the_manual_explains_every_column(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs" / "reports.md").read_text(encoding="utf-8")
+    assert [name for name in (*RESULT_COLUMNS, *MATRIX_COLUMNS) if f"`{name}`" not in manual] == []

@@ -125,6 +125,23 @@ def test_a_number_carries_its_own_caveats():
     assert [note[0] for note in table.footnotes[-3:]] == ["*", "†", "!"]
 
 
+@pytest.mark.parametrize(
+    ("other", "signs"),
+    [
+        ({"outcomes": "sbb"}, "↓"),
+        ({"outcomes": "sb", "indices": [1, 0]}, "↓"),
+        ({"outcomes": "sbb", "eps": 0.02}, ""),
+        ({"outcomes": "sssbb"}, ""),
+        ({"outcomes": "bb", "indices": [3, 4]}, ""),
+    ],
+    ids=str,
+)
+def test_a_worst_case_that_another_attack_beats_on_the_same_images_is_marked(other, signs):
+    model = make_model()
+    scope = scope_of(model, worst(model, 3, images=5), make_result(model, "autoattack", **other))
+    assert texts(accuracy_table(scope))[0][3] == "60.0" + signs
+
+
 def test_a_shortened_suite_never_leads_a_whole_one():
     first, second = make_model("adp"), make_model("gal")
     short = [worst(model, 90, suite="fast-v1-short", shortened=True) for model in (first, second)]
