@@ -27,6 +27,7 @@ _UNSUITABLE = {
     "AutoAttack": "it is another suite than the standard one, which is the attack autoattack",
     "CompositeAdversarial": "it changes colour and rotation, which no ε bounds",
     "FeatureAdversaries": "it needs guide images and a model's inner layers",
+    "GeoDA": "it calls a function that NumPy 2 has removed",
     "LowProFool": "it is for tabular data",
     "OverTheAirFlickering": "it is for video",
     "ProjectedGradientDescentTensorFlow": "it is for TensorFlow",
@@ -37,7 +38,7 @@ _UNSUITABLE = {
 _NEED_PROBABILITIES = {"SimBA", "VirtualAdversarialMethod", "ZooAttack"}
 _ONE_IMAGE_AT_A_TIME = {"ShadowAttack", "SimBA"}
 _BLACK_BOX = {
-    *("BoundaryAttack", "GeoDA", "HopSkipJump", "PixelAttack", "SignOPTAttack", "SimBA"),
+    *("BoundaryAttack", "HopSkipJump", "PixelAttack", "SignOPTAttack", "SimBA"),
     *("SquareAttack", "ThresholdAttack", "ZooAttack"),
 }
 _NOT_SETTINGS = {"eps", "norm", "targeted", "verbose", "summary_writer"}
@@ -88,7 +89,7 @@ class _ByName(Attack):
         labels = F.one_hot(problem.y, classes).float()
         everything = torch.arange(len(x), device=x.device)
         for rows in everything.split(1 if self.art_name in _ONE_IMAGE_AT_A_TIME else len(x)):
-            with np.errstate(all="ignore"):  # a NaN image is never kept, so numpy need not shout
+            with np.errstate(all="ignore"):  # a NaN image is never kept, so numpy need not warn
                 found = attack.generate(x=x[rows].cpu().numpy(), y=labels[rows].cpu().numpy())
             images = torch.from_numpy(found).to(x)
             pursuit.conclude(rows, project(images, x[rows], problem.eps, problem.norm))
@@ -114,7 +115,7 @@ def art_attack_names() -> list[str]:
 def art_attack(name: str) -> type[Attack]:
     """An attack whose settings are those of ART's class. A ValueError says why there is none."""
     if objection := _objection(name):
-        raise ValueError(f"art:{name} cannot be used: {objection}.")
+        raise ValueError(f"{objection}.")
     settings = [
         _setting(parameter)
         for parameter in _parameters(name).values()
@@ -137,8 +138,8 @@ def _rebuild(name: str, settings: dict[str, Any]) -> Attack:
 
 
 def _objection(name: str) -> str | None:
-    kind = getattr(evasion, name, None)
-    if not (inspect.isclass(kind) and issubclass(kind, EvasionAttack)):
+    kind: Any = getattr(evasion, name, None)
+    if EvasionAttack not in getattr(kind, "__mro__", ()):
         return "ART has no evasion attack of that name"
     for prefix, reason in _UNSUITABLE.items():
         if name.startswith(prefix):

@@ -28,7 +28,7 @@ def margin(scores: Tensor, y: Tensor) -> Tensor:
 
 def safe_margin(logits: Tensor, y: Tensor, rule: rules.Rule) -> Tensor:
     """The real rule's margin, negative only if no member's rounding errors could undo it."""
-    logits = logits.detach()
+    logits = logits.detach().float()
     slack = _SLACK * logits.nan_to_num(neginf=0).abs().amax(-1, keepdim=True)
     return margin(rules.scores(logits.scatter_add(-1, _column(logits, y), slack), rule), y)
 

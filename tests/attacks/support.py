@@ -4,6 +4,7 @@ import math
 from functools import cache
 
 import torch
+from art.estimators.classification import PyTorchClassifier
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn import functional as F
@@ -139,3 +140,17 @@ def count_images(model):
     sizes = []
     model.members[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     return sizes
+
+
+def stock_art(kind, problem, **settings):
+    """The images of one of ART's attacks, through ART's own estimator."""
+    classifier = PyTorchClassifier(
+        problem.model,
+        nn.CrossEntropyLoss(),
+        problem.x.shape[1:],
+        problem.model.classes,
+        clip_values=(0, 1),
+        device_type="cpu",
+    )
+    attack = kind(classifier, batch_size=len(problem.x), **settings)
+    return torch.from_numpy(attack.generate(problem.x.numpy(), problem.y.numpy()))
