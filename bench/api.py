@@ -8,8 +8,9 @@ from rich.console import Console
 from torch import nn
 
 from attacks.contract import Attack
-from bench.job import Job, Placement
+from bench.job import Job
 from bench.models.ensemble import Ensemble
+from bench.placement import Placement
 from bench.request import EvalRequest, TrainRequest
 from bench.store import Store
 from bench.stored import find_run, stored_weights
@@ -46,6 +47,7 @@ def run(
     save_adversarial: bool = False,
     data_dir: str | Path | None = None,
     device: str | None = None,
+    workers: int | None = None,
     out: str | Path = "runs",
     quiet: bool = False,
 ) -> "pandas.DataFrame":
@@ -71,7 +73,7 @@ def run(
         save_adversarial=save_adversarial,
         data_dir=data_dir,
     )
-    return _answer(request, Placement(out=Path(out), device=device), quiet)
+    return _answer(request, Placement(out=Path(out), device=device, workers=workers), quiet)
 
 
 def evaluate(
@@ -96,6 +98,7 @@ def evaluate(
     save_adversarial: bool = False,
     data_dir: str | Path | None = None,
     device: str | None = None,
+    workers: int | None = None,
     out: str | Path = "runs",
     quiet: bool = False,
 ) -> "pandas.DataFrame":
@@ -121,7 +124,7 @@ def evaluate(
         save_adversarial=save_adversarial,
         data_dir=data_dir,
     )
-    return _answer(request, Placement(out=Path(out), device=device), quiet)
+    return _answer(request, Placement(out=Path(out), device=device, workers=workers), quiet)
 
 
 def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None = None) -> Ensemble:

@@ -1,13 +1,12 @@
 """One command's way from a request to records, shared by the command line and the API."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from rich.console import Console
 
 from bench.devices import describe_device, find_device
 from bench.evaluation.evaluation import Evaluation
+from bench.placement import Placement
 from bench.planning.given import plan_given
 from bench.planning.trained import plan_training
 from bench.presets import Preset, find_preset
@@ -16,15 +15,6 @@ from bench.running.execute import Outcome, execute
 from bench.running.launcher import InProcess
 from bench.running.progress import Reporter
 from bench.store import Store
-
-
-@dataclass(frozen=True, kw_only=True)
-class Placement:
-    """Where and how work runs. None of it decides a result's identity."""
-
-    out: Path = Path("runs")
-    device: str | None = None
-    compile: bool | None = None
 
 
 class Job:

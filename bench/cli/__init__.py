@@ -3,12 +3,13 @@
 import signal
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from types import FrameType
 from typing import Annotated, NoReturn
 
 import typer
 
-from bench.cli import conform, evaluate, listing, report, results, run
+from bench.cli import conform, evaluate, listing, report, reproduce, results, run
 from bench.errors import BenchError, InputError
 from bench.shadowing import refuse_shadowing
 
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command("run")(run.command)
 app.command("eval")(evaluate.command)
+app.command("reproduce")(reproduce.command)
 app.command("results")(results.command)
 app.command("report")(report.command)
 app.command("list")(listing.command)
@@ -60,6 +62,9 @@ def _leave(message: str, code: int) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
     before = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         app(arguments, prog_name="bench")

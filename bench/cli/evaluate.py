@@ -7,6 +7,7 @@ from typer import Argument
 
 from bench.cli import options
 from bench.cli.options import model
+from bench.placement import Placement
 
 Models = Annotated[
     list[str],
@@ -47,6 +48,9 @@ def command(
     preset: options.Preset = None,
     settings: options.Set = None,
     device: options.Device = None,
+    workers: options.Workers = None,
+    launcher: options.Launcher = "local",
+    slurm: options.Slurm = None,
     out: options.Out = options.DEFAULT_STORE,
     dry_run: options.DryRun = False,
 ) -> None:
@@ -77,6 +81,6 @@ def command(
     request = EvalRequest.of(**flags)
 
     from bench.cli.work import answer
-    from bench.job import Placement
 
-    answer(request, Placement(out=out, device=device), dry_run=dry_run)
+    placement = Placement(out, device, workers, launcher, options.assignments(slurm, "--slurm"))
+    answer(request, placement, dry_run=dry_run)

@@ -65,7 +65,16 @@ Preset = Annotated[
 Set = Annotated[
     list[str] | None, running("--set", "KEY=VALUE", "A setting from `bench list`: pgd.steps=100.")
 ]
-Device = Annotated[str | None, running("--device", "DEVICE", "cpu, cuda or cuda:N.")]
+Device = Annotated[
+    str | None, running("--device", "DEVICE", "cpu, cuda, or several: cuda:0,cuda:1.")
+]
+Workers = Annotated[
+    int | None, running("--workers", "N", "Processes at once; by default one for each device.")
+]
+Launcher = Annotated[str, running("--launcher", "local|slurm", "Where the units run.")]
+Slurm = Annotated[
+    list[str] | None, running("--slurm", "KEY=VALUE", "An option of each job: partition=gpu.")
+]
 Compile = Annotated[
     bool | None,
     running("--compile/--no-compile", None, "Train with torch.compile; by default where it pays."),
@@ -79,9 +88,9 @@ Stores = Annotated[
 ]
 
 
-def assignments(words: list[str] | None) -> dict[str, str]:
+def assignments(words: list[str] | None, flag: str = "--set") -> dict[str, str]:
     if malformed := [word for word in words or () if "=" not in word]:
-        raise InputError(f"--set takes KEY=VALUE, as in pgd.steps=100, and not '{malformed[0]}'.")
+        raise InputError(f"{flag} takes KEY=VALUE, and not '{malformed[0]}'.")
     pairs = (word.partition("=") for word in words or ())
     return {key.strip(): value.strip() for key, _, value in pairs}
 

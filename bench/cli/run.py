@@ -1,10 +1,17 @@
 """`bench run`"""
 
+from pathlib import Path
 from typing import Annotated
+
+from typer import Argument
 
 from bench.cli import options
 from bench.cli.options import model
+from bench.placement import Placement
 
+Study = Annotated[
+    Path | None, Argument(metavar="[STUDY.toml]", help="A grid of runs, in place of the flags.")
+]
 Defenses = Annotated[
     list[str] | None,
     model("--defense", "A,B|all", "Names or file.py:Class; vanilla,fdt-hybrid by default."),
@@ -20,6 +27,7 @@ Init = Annotated[
 
 
 def command(
+    study: Study = None,
     defense: Defenses = None,
     dataset: options.Dataset = None,
     data_dir: options.DataDir = None,
@@ -40,6 +48,9 @@ def command(
     preset: options.Preset = None,
     settings: options.Set = None,
     device: options.Device = None,
+    workers: options.Workers = None,
+    launcher: options.Launcher = "local",
+    slurm: options.Slurm = None,
     compile: options.Compile = None,
     out: options.Out = options.DEFAULT_STORE,
     dry_run: options.DryRun = False,
@@ -68,9 +79,15 @@ def command(
         preset=preset,
         settings=options.assignments(settings),
     )
+    job_options = options.assignments(slurm, "--slurm")
+    placement = Placement(out, device, workers, launcher, job_options, compile)
+    if study:
+        from bench.cli.studies import run_studies
+
+        run_studies([study], flags, placement, dry_run=dry_run)
+        return
     request = TrainRequest.of(**flags)
 
     from bench.cli.work import answer
-    from bench.job import Placement
 
-    answer(request, Placement(out=out, device=device, compile=compile), dry_run=dry_run)
+    answer(request, placement, dry_run=dry_run)

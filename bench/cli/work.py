@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from bench.evaluation.evaluation import Evaluation
-from bench.job import Job, Placement
+from bench.job import Job
+from bench.placement import Placement
 from bench.reading import read_stores
 from bench.request import EvalRequest, TrainRequest
 from bench.running.dry_run import print_plan

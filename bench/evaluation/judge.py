@@ -12,7 +12,7 @@ from attacks.contract import Problem
 from attacks.probe import is_randomised
 from attacks.target import Target
 from bench.errors import BenchError
-from bench.models.architecture import tuned_for_attacks
+from bench.models.tuning import tuned_for_attacks
 
 GRADIENT_DRAWS = 20
 SCORING_REPEATS = 25

@@ -1,12 +1,10 @@
 """An architecture, built in or plugged in, and the members made from it."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 
 import torch
 from torch import nn
-from torch.fx.experimental.optimization import fuse
 
 from bench.errors import InputError
 from bench.models.builtin import ARCHITECTURES, NARROW, STAND_INS, Factory
@@ -51,16 +49,6 @@ class Architecture:
         if self.origin.builtin:
             member.use_channels_last()
         return member
-
-
-def tuned_for_attacks(member: nn.Module) -> nn.Module:
-    """The same function with batch norm folded away, where the network is one of ours."""
-    if not isinstance(member, Member) or not member.channels_last:
-        return member
-    tuned = deepcopy(member).eval()
-    tuned.model = fuse(tuned.model, inplace=True)
-    tuned.use_channels_last()
-    return tuned
 
 
 def check_classifier(member: nn.Module, name: str, x: torch.Tensor, classes: int) -> torch.Tensor:

@@ -33,7 +33,7 @@ class Member(nn.Module):
     def use_channels_last(self) -> None:
         """The faster layout for convolutions; a stranger's network may not accept it."""
         self.channels_last = True
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.channels_last:

@@ -13,13 +13,13 @@ def conv1x1(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 1, stride, bias=False)
 
 
-def halvings(shape: Shape, count: int, smallest: int = 2) -> list[int]:
-    """`count` strides of 2, or of 1 once the shorter side would fall under `smallest`.
+def halvings(shape: Shape, count: int) -> list[int]:
+    """`count` strides of 2, or of 1 once the shorter side would fall under 2.
 
     Batch norm needs more than one value in a channel, even for a batch of one image.
     """
     side = min(shape[1:])
-    return [2 if side >> (done + 1) >= smallest else 1 for done in range(count)]
+    return [2 if side >> (done + 1) >= 2 else 1 for done in range(count)]
 
 
 def initialise_convolutions(network: nn.Module) -> None:

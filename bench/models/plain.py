@@ -31,8 +31,8 @@ def vgg11(shape: Shape, classes: int, *, width: int = 64) -> nn.Module:
 
 
 def small_cnn(shape: Shape, classes: int) -> nn.Module:
-    """Four convolutions down to a grid of about 4×4, then one linear layer."""
-    first, second, third = halvings(shape, 3, smallest=SMALL_CNN_GRID)
+    """Four convolutions down to a grid of at most 4×4, then one linear layer."""
+    first, second, third = halvings(shape, 3)
     inputs, *sides = shape
     layers: list[nn.Module] = []
     for outputs, stride in ((16, first), (32, second), (32, 1), (64, third)):

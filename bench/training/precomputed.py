@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bench.devices import seeded
 from bench.errors import BenchError
-from bench.models.architecture import tuned_for_attacks
+from bench.models.tuning import tuned_for_attacks
 from bench.settings import as_json
 from bench.store import Header, Store
 from bench.training.batches import to_float

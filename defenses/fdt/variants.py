@@ -17,11 +17,11 @@ from defenses.recipe import Count, NonNegative, Positive, Recipe, Share
 @dataclass(frozen=True)
 class Fdt(Defense):
     citation: ClassVar[str] = """@inproceedings{fdt2025,
-  key = {FDT},
+  author = {Anonymous},
   title = {To Tackle Adversarial Transferability: A Novel Ensemble Training Method with
     {F}ourier Transformation},
   booktitle = {International Conference on Learning Representations},
-  note = {OpenReview KW8yzAOIZr},
+  note = {Review version, OpenReview KW8yzAOIZr},
   year = {2025}}"""
     bands: ClassVar[Bands]
 

@@ -1,0 +1,55 @@
+"""The same function in a form that is quicker to attack. Scoring never uses it."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+from torch.nn import functional as F
+
+from bench.models.ensemble import Member
+
+# Up to this many entries, a matrix product is quicker than setting a convolution up.
+LARGEST_MATRIX = 2**16
+
+
+class SmallConvolution(nn.Module):
+    """A frozen convolution that runs as one matrix product on tiny images, such as digits."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.convolution = convolution
+        self.dense: tuple[Tensor, Tensor] | None = None
+        self.output_shape: torch.Size | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.output_shape is None:
+            self._unroll(x)
+        if self.dense is None:
+            convolved: Tensor = self.convolution(x)
+            return convolved
+        return F.linear(x.flatten(1), *self.dense).unflatten(1, self.output_shape)
+
+    @torch.no_grad()
+    def _unroll(self, x: Tensor) -> None:
+        layer, inputs = self.convolution, x.shape[1:].numel()
+        bias = layer(x.new_zeros(1, *x.shape[1:]))[0]
+        self.output_shape = bias.shape
+        if inputs * bias.numel() <= LARGEST_MATRIX:
+            impulses = torch.eye(inputs, device=x.device).view(inputs, *x.shape[1:])
+            responses = F.conv2d(impulses, layer.weight, None, layer.stride, layer.padding)
+            self.dense = responses.flatten(1).T.contiguous(), bias.flatten()
+
+
+def tuned_for_attacks(member: nn.Module) -> nn.Module:
+    """Batch norm is folded away, where the network is one of ours."""
+    if not isinstance(member, Member) or not member.channels_last:
+        return member
+    tuned = deepcopy(member).eval()
+    tuned.model = fuse(tuned.model, inplace=True)
+    tuned.use_channels_last()
+    for parent in list(tuned.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Conv2d):
+                setattr(parent, name, SmallConvolution(child))
+    return tuned
