@@ -1,4 +1,6 @@
 import os
+import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -15,3 +17,28 @@ def real_data():
         return Path(folder) / name
 
     return locate
+
+
+@dataclass
+class Ended:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a `bench` command line in this process, from an empty folder."""
+    from bench.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(line))
+        ended = Ended(stop.value.code, *capsys.readouterr())
+        assert ended.code == code, ended
+        return ended
+
+    return run
