@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from bench import names
-from bench.errors import InputError
+from bench.errors import BenchError, InputError
 from bench.shadowing import INTERNAL_PACKAGES, clash
 from reports.files import digest
 
 OUR_FOLDER = Path(__file__).resolve().parent.parent
+MODULE_PREFIX = "bench_plugin_"
 
 
 def split_reference(reference: str) -> tuple[Path, str] | None:
@@ -64,15 +65,26 @@ def _imported_neighbours(tree: ast.AST, file: Path, root: Path) -> list[Path]:
     return found
 
 
-def load_from_file(path: Path, name: str) -> Any:
-    module_name = f"bench_plugin_{digest([str(path), source_digest(path)])}"
-    if module_name not in sys.modules:
-        _run_as_module(path, module_name)
+def load_from_file(path: Path, name: str, source: str | None = None) -> Any:
+    """With `source`, take the code that had this digest, even if the file was edited since."""
+    module_name = _module_name(path, source or source_digest(path))
+    load_module(path, module_name)
     public = {key: value for key, value in vars(sys.modules[module_name]).items() if key[0] != "_"}
     if name in public:
         return public[name]
     own = [key for key, value in public.items() if getattr(value, "__module__", "") == module_name]
     return public[names.match(name, own, f"name in {path.name}:")]
+
+
+def load_module(path: Path, module_name: str) -> None:
+    if module_name not in sys.modules:
+        if module_name != _module_name(path, source_digest(path)):
+            raise BenchError(f"the plug-in {path} changed while the run was under way")
+        _run_as_module(path, module_name)
+
+
+def _module_name(path: Path, source: str) -> str:
+    return MODULE_PREFIX + digest([str(path), source])
 
 
 def _run_as_module(path: Path, module_name: str) -> None:

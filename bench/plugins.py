@@ -65,7 +65,7 @@ class Registry:
         if origin.builtin:
             return self.builtin[origin.name]
         if located := split_reference(origin.reference):
-            return load_from_file(*located)
+            return load_from_file(*located, origin.source)
         return self._load_point(self.installed()[origin.name])
 
     def _load_point(self, point: EntryPoint) -> Any:
