@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from bench.devices import describe_device, find_device
 from bench.evaluation.evaluation import Evaluation
 from bench.placement import Placement
 from bench.planning.given import plan_given
 from bench.planning.trained import plan_training
 from bench.presets import Preset, find_preset
 from bench.request import EvalRequest, TrainRequest
+from bench.running.choosing import choose_launcher
 from bench.running.execute import Outcome, execute
-from bench.running.launcher import InProcess
 from bench.running.progress import Reporter
 from bench.store import Store
 
@@ -20,18 +19,15 @@ from bench.store import Store
 class Job:
     def __init__(self, placement: Placement, console: Console) -> None:
         self.reporter = Reporter(console)
-        self.device = find_device(placement.device)
-        self.launcher = InProcess(self.device, placement.compile)
+        self.launcher = choose_launcher(placement)
         self.store = Store(placement.out.expanduser(), self.reporter.say)
 
     def choose_preset(self, name: str | None) -> Preset:
         """Say which preset applies; this is the first line that a command prints."""
-        gpu = self.device.type == "cuda"
+        gpu = self.launcher.device.type == "cuda"
         preset = find_preset(name or ("paper" if gpu else "quick"))
         why = "" if name else f" (the default on a {'GPU' if gpu else 'CPU'})"
-        self.reporter.say(
-            f"Preset {preset.name}{why}; {self.device}: {describe_device(self.device)}"
-        )
+        self.reporter.say(f"Preset {preset.name}{why}; {self.launcher.describe()}")
         return preset
 
     def plan(

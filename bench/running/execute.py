@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 from bench.errors import BenchError, InputError
@@ -57,8 +58,8 @@ def execute(
             evaluation.publish(store, lambda unit: unit.key in pending)
 
     failures = []
-    with reporter.counting(len(units)):
-        for end in launcher.launch(units, store, reporter):
+    with reporter.counting(len(units)), closing(launcher.launch(units, store, reporter)) as ends:
+        for end in ends:
             reporter.finish(end.unit, end.failure)
             if end.failure:
                 failures.append(end)

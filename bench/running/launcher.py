@@ -2,14 +2,16 @@
 
 import errno
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import torch
 
+from bench.devices import describe_device
 from bench.errors import BenchError
+from bench.running.backlog import Backlog
 from bench.running.progress import Reporter
 from bench.store import Store
 from bench.units import Context, Unit
@@ -23,26 +25,45 @@ class Finished:
     failure: str | None = None
 
 
+Ends = Generator[Finished, None, None]
+
+
 class Launcher(Protocol):
-    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Iterator[Finished]:
-        """Yield each unit as it ends; leave out those that need a failed one."""
+    @property
+    def at_once(self) -> int:
+        """The most units that run side by side."""
+
+    @property
+    def device(self) -> torch.device:
+        """The one that units run on, or the first of several."""
+
+    def describe(self) -> str: ...
+
+    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
+        """Yield each unit as it ends; leave out those that need a failed one.
+
+        Closing the generator stops all work that is under way.
+        """
 
 
 @dataclass(frozen=True)
 class InProcess:
+    at_once: ClassVar[int] = 1
+
     device: torch.device
     compile: bool | None = None
 
-    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Iterator[Finished]:
-        lost: set[str] = set()
-        for unit in units:
-            if any(need.key in lost for need in unit.needs):
-                lost.add(unit.key)
-                continue
+    def describe(self) -> str:
+        return f"{self.device}: {describe_device(self.device)}"
+
+    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
+        backlog = Backlog(units)
+        while batch := backlog.take():
+            (unit,) = batch
             reporter.start(unit)
             advance = partial(reporter.advance, unit)
-            if failure := attempt(unit, Context(store, self.device, advance, self.compile)):
-                lost.add(unit.key)
+            failure = attempt(unit, Context(store, self.device, advance, self.compile))
+            backlog.end(unit, failed=failure is not None)
             yield Finished(unit, failure)
 
 

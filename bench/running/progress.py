@@ -57,6 +57,8 @@ class Reporter:
             yield
 
     def start(self, unit: Unit) -> None:
+        if earlier := self.running.get(unit.key):  # Its job was requeued.
+            self.bars.remove_task(earlier.task)
         self.running[unit.key] = Running(self.bars.add_task(unit.title, total=1, left=""))
 
     def advance(self, unit: Unit, share: float) -> None:

@@ -1,0 +1,94 @@
+"""Work for another process, and the events by which that process reports back."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import BaseModel
+
+from bench.running.launcher import Finished, attempt
+from bench.running.parcel import Parcel
+from bench.running.progress import Reporter
+from bench.store import Store
+from bench.units import Context, Unit
+
+
+class Event(BaseModel):
+    kind: Literal["started", "advanced", "said", "done", "failed", "disk-error"]
+    key: str = ""
+    text: str = ""
+    share: float = 0.0
+    errno: int = 0
+
+    def line(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
+
+    def relay(self, units: Mapping[str, Unit], reporter: Reporter) -> Finished | None:
+        """Act on it as if it had happened in this process."""
+        match self.kind:
+            case "started":
+                reporter.start(units[self.key])
+            case "advanced":
+                reporter.advance(units[self.key], self.share)
+            case "said":
+                reporter.say(self.text)
+            case "done":
+                return Finished(units[self.key])
+            case "failed":
+                return Finished(units[self.key], self.text)
+            case "disk-error":
+                raise OSError(self.errno, os.strerror(self.errno), *filter(None, [self.text]))
+        return None
+
+
+@dataclass(frozen=True)
+class Errand:
+    parcel: Parcel
+    root: Path
+    """The store's folder, absolute."""
+    device: torch.device
+    compile: bool | None
+    seconds_between_reports: float
+
+    def run(self, send: Callable[[Event], None]) -> None:
+        try:
+            units = self.parcel.open()
+            store = Store(self.root, lambda text: send(Event(kind="said", text=text)))
+            if self.device.type == "cuda":
+                torch.cuda.set_device(self.device)
+        except Exception as error:
+            for key in self.parcel.keys:
+                send(Event(kind="failed", key=key, text=f"it could not be started: {error}"))
+            return
+        try:
+            self._run_units(units, store, send)
+        except OSError as error:
+            send(Event(kind="disk-error", errno=error.errno or 0, text=str(error.filename or "")))
+
+    def _run_units(self, units: list[Unit], store: Store, send: Callable[[Event], None]) -> None:
+        lost: set[str] = set()
+        for unit in units:
+            if any(need.key in lost for need in unit.needs):
+                lost.add(unit.key)
+                continue
+            send(Event(kind="started", key=unit.key))
+            context = Context(store, self.device, self._advancer(unit, send), self.compile)
+            if (failure := attempt(unit, context)) is not None:
+                lost.add(unit.key)
+            kind: Literal["done", "failed"] = "done" if failure is None else "failed"
+            send(Event(kind=kind, key=unit.key, text=failure or ""))
+
+    def _advancer(self, unit: Unit, send: Callable[[Event], None]) -> Callable[[float], None]:
+        due = 0.0
+
+        def advance(share: float) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + self.seconds_between_reports
+                send(Event(kind="advanced", key=unit.key, share=share))
+
+        return advance

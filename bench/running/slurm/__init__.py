@@ -1,0 +1,1 @@
+"""Sending units to a Slurm cluster."""
