@@ -1,17 +1,92 @@
-"""`--dry-run`: the units of a plan, and which of them are cached."""
+"""`--dry-run`: the units of a plan, which of them are cached, and how long the others take."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
+import torch
+
+from bench.devices import describe_device
 from bench.evaluation.evaluation import Evaluation
 from bench.job import Job
+from bench.running.estimate.attacking import SURVIVING
+from bench.running.estimate.units import estimate, side_by_side, using_threads
 from bench.running.execute import all_units, pending_units
+from bench.running.progress import duration
+from bench.running.workers import Workers
+from bench.units import Unit, in_order
+
+MOST_UNITS_LISTED = 150
+CACHED, TO_DO, UNKNOWN = "cached", "to do", "unknown"
 
 
 def print_plan(plan: Sequence[Evaluation], job: Job) -> None:
-    known = all(evaluation.subject.facts.fingerprint for evaluation in plan)
-    pending = {unit.key for unit in pending_units(plan, job.store)}
-    units = all_units(plan)
-    for unit in units:
-        state = "unknown" if not known else "to do" if unit.key in pending else "cached"
-        job.reporter.say(f"{state:8} {unit.title}")
-    job.reporter.say(f"{len(units)} units, {len(pending)} to do.")
+    say, launcher = job.reporter.say, job.launcher
+    units, pending = all_units(plan), pending_units(plan, job.store)
+    absent = [evaluation for evaluation in plan if evaluation.subject.facts.fingerprint is None]
+    states = {unit.key: CACHED for unit in units} | {unit.key: TO_DO for unit in pending}
+    states |= {unit.key: UNKNOWN for unit in all_units(absent)}
+
+    # Jobs may have a GPU where the login node has none.
+    device = launcher.device if torch.cuda.is_available() else torch.device("cpu")
+    threads = launcher.threads if isinstance(launcher, Workers) else torch.get_num_threads()
+    if pending:
+        say("Timing a few steps on random pixels...")
+    with using_threads(threads):
+        times, hardware = estimate(pending, device, job.store), describe_device(device)
+
+    if len(units) <= MOST_UNITS_LISTED:
+        for unit in units:
+            say(f"{states[unit.key]:8}{_time([unit], states, times):>14}  {unit.title}")
+    else:
+        for title, group in _by_ensemble(plan):
+            say(f"{_time(group, states, times):>14}  {title}: {_tally(group, states)}")
+    say(f"{_tally(units, states)}.")
+    if absent:
+        datasets = ", ".join(dict.fromkeys(e.subject.facts.name for e in absent))
+        say(f"What is cached is unknown, and counted as to do, without the data: {datasets}.")
+    if not pending:
+        return
+    say(f"Estimate: {duration(sum(times.values()))} of work on this machine's {hardware}.")
+    if device != launcher.device:
+        say("The jobs' GPUs will be far quicker; run this on one of them for their figure.")
+    if launcher.at_once > 1:
+        shortest = side_by_side(pending, times, launcher.at_once)
+        say(f"With {launcher.at_once} at once: {duration(shortest)} at best.")
+    say(
+        f"It assumes that {SURVIVING:.0%} of the images withstand every attack and the others "
+        "fall at once. It leaves out start-up and what torch.compile saves."
+    )
+    if left_out := len(pending) - len(times):
+        say(f"Not estimated, and not in that sum: {_count(left_out, 'unit')}.")
+
+
+def _by_ensemble(plan: Sequence[Evaluation]) -> Iterator[tuple[str, list[Unit]]]:
+    """Seeds and settings share a line, and a shared unit counts in the first line to need it."""
+    groups: dict[str, list[Evaluation]] = defaultdict(list)
+    for evaluation in plan:
+        subject = evaluation.subject
+        title = f"{subject.facts.name}, {subject.members} × {subject.arch}, {subject.defense}"
+        groups[title].append(evaluation)
+    listed: set[str] = set()
+    for title, evaluations in groups.items():
+        wanted = (unit for evaluation in evaluations for unit in evaluation.units)
+        if units := in_order(wanted, skip=lambda unit: unit.key in listed):
+            listed.update(unit.key for unit in units)
+            ensembles = len({evaluation.subject.id for evaluation in evaluations})
+            yield f"{title} ({_count(ensembles, 'ensemble')})", units
+
+
+def _time(units: Sequence[Unit], states: Mapping[str, str], times: Mapping[str, float]) -> str:
+    if known := [times[unit.key] for unit in units if unit.key in times]:
+        return duration(sum(known))
+    return "" if all(states[unit.key] == CACHED for unit in units) else "not estimated"
+
+
+def _tally(units: Sequence[Unit], states: Mapping[str, str]) -> str:
+    counts = Counter(states[unit.key] for unit in units)
+    parts = [f"{counts[state]:,} {state}" for state in (CACHED, TO_DO, UNKNOWN) if counts[state]]
+    return ", ".join([_count(len(units), "unit"), *parts])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

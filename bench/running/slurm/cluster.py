@@ -1,12 +1,15 @@
 """The three things that we ask of Slurm: submit a job, list the jobs, cancel some."""
 
+import os
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from importlib.util import find_spec
+from io import StringIO
 from pathlib import Path
 
 from bench.errors import BenchError, InputError
@@ -55,7 +58,7 @@ class Cluster:
             | {key: value or True for key, value in self.options.items()},
         )
         try:
-            with submitit.helpers.clean_env():  # This command may itself be a job.
+            with _outside_any_job(), redirect_stderr(StringIO()):  # The error repeats it.
                 return str(executor.submit(task).job_id)
         except FailedJobError as error:
             raise RefusedError(f"Slurm refused a job: {str(error).strip()}") from error
@@ -70,6 +73,17 @@ class Cluster:
 
     def cancel(self, ids: Sequence[str]) -> bool:
         return _ask("scancel", *ids) is not None
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """This command may itself be a job, whose resources must not pass on to those it submits."""
+    from submitit.helpers import clean_env
+
+    which_cluster = {name: text for name, text in os.environ.items() if "SLURM_CONF" in name}
+    with clean_env():
+        os.environ.update(which_cluster)
+        yield
 
 
 def _ask(*command: str) -> str | None:

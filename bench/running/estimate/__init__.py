@@ -1,0 +1,1 @@
+"""How long units will take, from a short measurement on random pixels."""
