@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
@@ -29,15 +28,18 @@ from reports.sections import (
     training,
     warnings,
 )
+from reports.studies.record import read_studies
+from reports.studies.sections import study_sections
 from reports.table import Table
 from reports.text import counted
 
 TITLE = "Adversarial robustness report"
+OTHER_FILES = ("main", "results", "matrices")
 
 
-def write_report(collection: Collection, folder: Path, studies: Sequence[Section] = ()) -> Path:
-    """Write the report of these records and return its page. `studies` follow the warnings."""
-    sections = [each for each in _sections(collection, studies) if each.items or each.findings]
+def write_report(collection: Collection, folder: Path) -> Path:
+    """Write the report of these records, and of their stores' studies, and return its page."""
+    sections = [each for each in _sections(collection) if each.items or each.findings]
     subtitle = _subtitle(collection)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
@@ -57,13 +59,15 @@ def write_report(collection: Collection, folder: Path, studies: Sequence[Section
     return folder / "index.html"
 
 
-def _sections(collection: Collection, studies: Sequence[Section]) -> list[Section]:
+def _sections(collection: Collection) -> list[Section]:
     scopes = scopes_of(collection)
-    return [
+    studies = read_studies(collection)  # Before the warnings, which name the damaged files.
+    answer = [
         ranking.section(scopes),
         accuracy.section(scopes),
         warnings.section(scopes, collection.damaged),
-        *studies,
+    ]
+    details = [
         budgets.section(scopes),
         failures.section(scopes),
         members.section(scopes),
@@ -71,6 +75,8 @@ def _sections(collection: Collection, studies: Sequence[Section]) -> list[Sectio
         samples.section(scopes, collection.stores),
         provenance.section(scopes),
     ]
+    taken = [part.name for section in (*answer, *details) for part in (section, *section.items)]
+    return [*answer, *study_sections(studies, collection, [*taken, *OTHER_FILES]), *details]
 
 
 def _subtitle(collection: Collection) -> str:
@@ -86,19 +92,19 @@ def _on_paper(section: Section) -> Section:
 
 
 def _add_section(output: ReportFolder, section: Section) -> None:
-    sources = []
+    sources = {}
     for item in section.items:
         if isinstance(item, Table):
-            sources.append(latex.table(item))
+            sources[item.name] = latex.table(item)
             output.add(f"{item.name}.md", markdown.table(item))
             output.add(f"{item.name}.csv", spreadsheet.table(item))
         else:
-            sources.append(latex.figure(item))
+            sources[item.name] = latex.figure(item)
             output.add(f"{item.name}.pdf", _drawn(output, item))
-        if not (section.bundled and item.name == section.name):
-            output.add(f"{item.name}.tex", latex.NEEDS + sources[-1])
-    if section.bundled:
-        output.add(f"{section.name}.tex", latex.NEEDS + "\n".join(sources))
+    if section.bundle:
+        sources[section.name] = "\n".join(sources[name] for name in section.bundle)
+    for name, source in sources.items():
+        output.add(f"{name}.tex", latex.NEEDS + source)
 
 
 def _drawn(output: ReportFolder, subject: Figure | Panel) -> bytes:

@@ -18,5 +18,5 @@ class Section:
     items: Sequence[Table | Figure]
     findings: Sequence[str] = ()
     """Sentences that stand out above the rest."""
-    bundled: bool = False
-    """Whether `<name>.tex` is written too, with all its tables and figures."""
+    bundle: Sequence[str] = ()
+    """The names of the tables and figures that `<name>.tex` holds together."""

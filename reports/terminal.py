@@ -1,5 +1,7 @@
 """The tables that a command prints when it is done."""
 
+from collections.abc import Sequence
+
 import rich.box
 import rich.table
 from rich.console import Console, JustifyMethod
@@ -7,7 +9,7 @@ from rich.text import Text
 
 from reports.collection import Collection
 from reports.fitting import cell_lines, column_widths, split, wrap
-from reports.grouping import scopes_of
+from reports.grouping import Scope, scopes_of
 from reports.sections.accuracy import accuracy_table
 from reports.sections.ranking import ranking_tables
 from reports.sections.warnings import Concern, concerns
@@ -24,6 +26,10 @@ def print_summary(collection: Collection, console: Console) -> None:
         for table in tables:
             _print_grid(table, console)
         _print_notes([note for table in tables for note in table.footnotes], console)
+    print_warnings(scopes, console)
+
+
+def print_warnings(scopes: Sequence[Scope], console: Console) -> None:
     if found := concerns(scopes):
         console.print()
         _say("Warnings", console, "bold yellow")

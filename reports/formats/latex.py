@@ -73,7 +73,8 @@ def document(title: str, subtitle: str, sections: Sequence[Section]) -> str:
         lines += ["", rf"\section{{{escape(section.title)}}}"]
         lines += [rf"\textbf{{{escape(finding)}}}\par" for finding in section.findings]
         lines += [escape(section.intro) + r"\par\nopagebreak" * bool(section.items), ""]
-        names = [section.name] if section.bundled else [item.name for item in section.items]
+        names = [section.name] * bool(section.bundle)
+        names += [item.name for item in section.items if item.name not in section.bundle]
         lines += [rf"\input{{{name}.tex}}" for name in names]
     lines += ["", r"\nocite{*}", r"\bibliographystyle{plainnat}", r"\bibliography{references}"]
     return "\n".join([*lines, r"\end{document}", ""])

@@ -16,7 +16,7 @@ SPECIAL = {
 MATH = {
     "±": r"\pm", "−": "-", "×": r"\times", "≥": r"\geq", "≤": r"\leq", "∞": r"_\infty",
     "→": r"\rightarrow", "′": "'", "·": r"\cdot", "≈": r"\approx", "ε": r"\varepsilon",
-    "λ": r"\lambda", "µ": r"\mu", "Λ": r"\Lambda", "↓": r"\downarrow",
+    "λ": r"\lambda", "µ": r"\mu", "Λ": r"\Lambda", "↓": r"\downarrow", "≠": r"\neq",
     **{chr(0x2080 + digit): f"_{digit}" for digit in range(10)},
     "¹": "^1", "²": "^2", "³": "^3",
     **{c: "\\" + unicodedata.name(c).split()[-1].lower() for c in "αβγδζηθικμνξπρστυφχψω"},

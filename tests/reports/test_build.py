@@ -17,7 +17,6 @@ from reports.figure import Curve, Figure, Plot, rationed, spectrum
 from reports.formats.bibtex import bibliography
 from reports.palette import style_of
 from reports.section import Section
-from reports.table import Cell, Row, Table
 from tests.reports.factory import (
     AWKWARD,
     FOREIGN,
@@ -160,16 +159,6 @@ def test_damaged_records_are_named_and_damaged_samples_are_passed_over(tmp_path)
     page = write_report(Collection.load([tmp_path]), store.report).read_text(encoding="utf-8")
     assert "cut.json" in page
     assert "Sample images" not in page
-
-
-def test_a_study_gets_one_file_with_all_its_tables(tmp_path):
-    tables = [Table(name, name, [Cell("a")], [Row([Cell()])]) for name in ("table2", "table2-time")]
-    page = write_report(
-        Collection(), tmp_path, [Section("table2", "Two", "", tables, bundled=True)]
-    )
-    assert (tmp_path / "table2.tex").read_text().count(r"\begin{table}") == 2
-    assert re.findall(r"\\input{(.*)}", (tmp_path / "main.tex").read_text()) == ["table2.tex"]
-    assert 'id="section-table2"' in page.read_text(encoding="utf-8")
 
 
 def test_the_bibliography_has_what_was_used_once():

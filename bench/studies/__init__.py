@@ -1,0 +1,1 @@
+"""Studies: a grid of runs in a TOML file, and how to lay its results out."""

@@ -1,0 +1,218 @@
+"""From a study and the flags that scale it to a request for each of its ensembles."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from bench import names
+from bench.data import DataFacts, DataSource, catalogue, describe
+from bench.errors import InputError
+from bench.evaluation.protocol import SUITES
+from bench.models import zoo
+from bench.planning.trained import ALL, DEFAULT_DEFENSES
+from bench.presets import Preset
+from bench.request import MAX_UNITS, EvalRequest, TrainRequest
+from bench.studies.scaling import Scaling
+from bench.studies.study import Keys, Study, Variant
+from defenses.builtin import DEFENSES
+from reports.records import WORST_CASE
+from reports.text import budget
+
+MAX_ENSEMBLES = 5_000
+DEFAULT = TrainRequest()
+
+
+@dataclass(frozen=True)
+class Run:
+    """One ensemble with all its seeds. Its request has every setting, even those of others."""
+
+    request: TrainRequest | EvalRequest
+    dataset: str
+    """This and the next two are as the study has them, before any scaling."""
+    settings: Mapping[str, Any]
+    eps: Mapping[float, float]
+    """By the ε that is used."""
+    swept: tuple[str, ...]
+
+
+class Grid:
+    def __init__(self, study: Study, folder: Path, flags: TrainRequest, preset: Preset) -> None:
+        """`folder` is where the study's paths start; `flags` has only those typed as set."""
+        self.study, self.folder, self.flags, self.preset = study, folder, flags, preset
+        self.variants = [self._inherited(variant) for variant in study.variant or [Variant()]]
+        self.changes: dict[str, None] = {}
+        """What the flags made of the study, in words."""
+        self._refuse_too_many()
+
+    def runs(self) -> Iterator[Run]:
+        for variant in self.variants:
+            axes = self._axes(variant)
+            for dataset, defense, arch, members, *values in product(*axes):
+                swept = dict(zip(variant.sweep, values, strict=True))
+                yield self._run(variant, dataset, defense, arch, members, swept)
+
+    def _inherited(self, variant: Variant) -> Variant:
+        study = self.study
+        _refuse_clash(variant.set, variant.sweep, "{} is both set and swept.")
+        _refuse_clash(study.set, study.sweep, "{} is both set and swept.")
+        typed = dict(self.flags.settings)
+        if self.flags.epochs:
+            typed["train.epochs"] = self.flags.epochs
+        varied = variant.set | variant.sweep | study.sweep
+        _refuse_clash(varied, typed, "The study varies {}, so no flag can set it.")
+        own = variant.set | variant.sweep
+        keys = {key: getattr(study, key) for key in Keys.model_fields}
+        if variant.model:
+            keys |= {"defense": (), "arch": (), "members": (), "seeds": ()}
+        keys |= {key: getattr(variant, key) for key in variant.model_fields_set}
+        keys["set"] = _without(study.set, own | typed) | variant.set
+        keys["sweep"] = _without(study.sweep, own) | variant.sweep
+        return Variant.model_construct(**keys)
+
+    def _axes(self, variant: Variant) -> list[Any]:
+        datasets = variant.dataset or (DEFAULT.dataset,)
+        if "dataset" in self.flags.model_fields_set:
+            datasets = (names.find(self._used_data.name, datasets) or datasets[0],)
+        defenses = [
+            defense
+            for name in variant.defense or ([None] if variant.model else DEFAULT_DEFENSES)
+            for defense in (DEFENSES if name and names.fold(name) == ALL else [name])
+        ]
+        sizes = variant.members or [DEFAULT.members]
+        return [datasets, defenses, variant.arch or [None], sizes, *variant.sweep.values()]
+
+    def _seeds(self, variant: Variant) -> tuple[int, ...]:
+        seeds = variant.seeds or (0,)
+        used = self.flags.seeds or (seeds[:1] if self.preset.name == "smoke" else seeds)
+        if len(used) < len(seeds):
+            self.changes[f"{len(used)} of its {len(seeds)} seeds"] = None
+        return used
+
+    def _refuse_too_many(self) -> None:
+        ensembles = members = 0
+        for variant in self.variants:
+            axes = self._axes(variant)
+            count = math.prod(map(len, axes)) * len(self._seeds(variant))
+            ensembles += count
+            members += count // len(axes[3]) * sum(axes[3])
+        if ensembles > MAX_ENSEMBLES:
+            raise InputError(f"{ensembles:,} ensembles are past the limit of {MAX_ENSEMBLES:,}.")
+        if members > MAX_UNITS:
+            raise InputError(f"{members:,} members are past the limit of {MAX_UNITS:,} units.")
+
+    @cached_property
+    def _used_data(self) -> DataFacts:
+        flags = self.flags
+        return describe(DataSource(flags.dataset, flags.data_dir, flags.split, flags.image_size))
+
+    def _run(
+        self,
+        variant: Variant,
+        dataset: str,
+        defense: str | None,
+        arch: str | None,
+        members: int,
+        swept: dict[str, Any],
+    ) -> Run:
+        written = variant.set | swept
+        settings, budgets = self._scaled(variant, dataset, written)
+        suite = next(name for name in self.preset.attacks if name in SUITES)
+        fields: dict[str, Any] = {
+            "dataset": self._dataset(dataset),
+            "split": self.study.split,
+            "image_size": self.study.image_size,
+            "arch": arch and self._reference(arch),
+            "rule": variant.rule,
+            "label": variant.name,
+            "attacks": [
+                suite if names.find(attack, [WORST_CASE]) else self._reference(attack)
+                for attack in variant.attack
+            ],
+            "eps": list(budgets),
+            "norm": variant.norm,
+            "images": variant.images,
+        }
+        if variant.model:
+            fields["models"] = [self._model(model) for model in variant.model]
+            fields |= {"mean": variant.mean, "std": variant.std, "relu_slope": variant.relu_slope}
+            fields["model_dir"] = variant.model_dir and self._path(variant.model_dir)
+        else:
+            fields |= {"defenses": [self._reference(str(defense))], "members": members}
+            fields |= {"epochs": variant.epochs, "init": list(map(self._path, variant.init))}
+        kind = EvalRequest if variant.model else TrainRequest
+        fields |= self.flags.model_dump(include=self.flags.model_fields_set & {*kind.model_fields})
+        fields["settings"] = settings | self.flags.settings
+        if kind is TrainRequest:
+            fields["seeds"] = self._seeds(variant)
+        request = kind.of(**{key: value for key, value in fields.items() if value is not None})
+        name = names.find(dataset, catalogue()) or Path(dataset).stem
+        return Run(request, name, written, budgets, tuple(swept))
+
+    def _scaled(
+        self, variant: Variant, dataset: str, settings: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[float, float]]:
+        """The settings to use, and the study's ε by each ε to use."""
+        written = catalogue().get(names.find(dataset, catalogue()) or "")
+        if not (variant.dataset and "dataset" in self.flags.model_fields_set):
+            return settings, {eps: eps for eps in variant.eps}
+        used, all_named = self._used_data, " and ".join(Path(d).stem for d in variant.dataset)
+        if len(variant.dataset) > 1 or not names.find(used.name, [all_named]):
+            self.changes[f"{used.name} in place of {all_named}"] = None
+        if written is None:
+            return settings, {eps: eps for eps in variant.eps}
+        scaling, norm = Scaling(written, used), names.fold(variant.norm or DEFAULT.norm)
+        budgets = {scaling.eps(eps, norm): eps for eps in variant.eps}
+        if list(budgets) != list(budgets.values()):
+            now, before = (", ".join(map(budget, each)) for each in (budgets, budgets.values()))
+            self.changes[f"ε = {now} for {before}"] = None
+        scaled = {key: scaling.setting(key, value) for key, value in settings.items()}
+        if moved := [key for key in settings if scaled[key] is not settings[key]]:
+            self.changes[f"{' and '.join(moved)} scaled to {used.name}"] = None
+        return scaled, budgets
+
+    def _path(self, written: str) -> str:
+        """From the working folder, so that a stored command has no path of this machine."""
+        return os.path.relpath(self.folder / Path(written).expanduser())
+
+    def _dataset(self, written: str) -> str:
+        bare = Path(written).name == written and not Path(written).suffix
+        if names.find(written, catalogue()) or (bare and not (self.folder / written).exists()):
+            return written
+        return os.curdir + os.sep + self._path(written)
+
+    def _reference(self, written: str) -> str:
+        file, _, name = written.rpartition(":")
+        return f"{self._path(file)}:{name}" if file.endswith(".py") else written
+
+    def _model(self, written: str) -> str:
+        if written.lower().startswith(zoo.PREFIX) or ".py:" in written:
+            return self._reference(written)
+        is_file = Path(written).suffix or (self.folder / written).is_file()
+        return self._path(written) if is_file else written
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether two keys can reach the same setting, as `fdt.tau1` and `fdt-hybrid.tau1` do."""
+    (scope, _, field), (theirs, _, same) = (names.fold(key).rpartition(".") for key in (one, other))
+    family = "fdt" in (scope, theirs) and scope.startswith("fdt") and theirs.startswith("fdt")
+    return field == same and (scope == theirs or family)
+
+
+def _without(settings: dict[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    """Less those that `others` replace. One for all of FDT stays under one for a single form."""
+
+    def replaced(key: str, by: str) -> bool:
+        return _overlap(key, by) and len(names.fold(by)) <= len(names.fold(key))
+
+    return {k: v for k, v in settings.items() if not any(replaced(k, by) for by in others)}
+
+
+def _refuse_clash(ours: Mapping[str, Any], theirs: Mapping[str, Any], message: str) -> None:
+    for key, other in product(ours, theirs):
+        if _overlap(key, other):
+            raise InputError(message.format(key))

@@ -1,0 +1,146 @@
+"""The pictures of the `frequencies` layout, made by the code that training uses."""
+
+import io
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.devices import seeded
+from bench.evaluation.evaluation import Evaluation
+from bench.store import Store
+from bench.training.batches import to_float
+from bench.training.members import TrainUnit
+from bench.training.precomputed import PrecomputeUnit
+from bench.units import Context, Unit
+from defenses.contract import Batch, Epoch
+from defenses.fdt.allocation import weaknesses
+from defenses.fdt.spectrum import Bands, mix
+from defenses.fdt.variants import Fdt
+from reports.collection import Collection
+from reports.files import write_bytes
+from reports.studies.record import Allocation, Illustration
+
+IMAGES, SHARES = 3, (20, 50, 80)
+FIGURE_2 = {"members": 5, "classes": 3}
+
+
+@dataclass(frozen=True, eq=False)
+class PicturesUnit(Unit):
+    """Training images as the last epoch of each defense's first member would see them."""
+
+    kind: ClassVar[str] = "pictures"
+
+    members: tuple[TrainUnit, ...]
+    """They are not trained: only what they precompute is needed."""
+
+    @property
+    def title(self) -> str:
+        return f"draw the pictures of {self.members[0].setup.facts.name}"
+
+    @property
+    def needs(self) -> Sequence[Unit]:
+        return [unit for member in self.members if (unit := _precomputed(member))]
+
+    def identity(self) -> object:
+        return [[member.key for member in self.members], IMAGES, SHARES]
+
+    def path(self, store: Store) -> Path:
+        return store.layout.samples / f"{self.key}.npz"
+
+    def is_done(self, store: Store) -> bool:
+        try:
+            with zipfile.ZipFile(self.path(store)) as archive:
+                return archive.testzip() is None
+        except (OSError, zipfile.BadZipFile):
+            return False
+
+    def run(self, context: Context) -> None:
+        data = self.members[0].setup.training_set()
+        with seeded(data.seed, torch.device("cpu")):
+            views = [_view(member, context.store) for member in self.members]
+            # Images that the most members train on, since a weak part may be dropped.
+            seen = torch.bincount(torch.cat([indices for indices, _ in views]))
+            index = seen.argsort(descending=True, stable=True)[:IMAGES]
+            x = to_float(data.images[index])
+            arrays = {
+                "original": x,
+                "low": torch.stack([with_noise(x, share / 100, high=False) for share in SHARES]),
+                "high": torch.stack([with_noise(x, share / 100, high=True) for share in SHARES]),
+                "transformed": torch.stack([transform(index) for _, transform in views]),
+            }
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **{k: v.detach().numpy() for k, v in arrays.items()})
+        write_bytes(self.path(context.store), buffer.getvalue())
+
+
+@dataclass(frozen=True)
+class Drawing(Evaluation):
+    """Takes the pictures' unit through a plan. It has no records of its own."""
+
+    unit: PicturesUnit
+
+    @classmethod
+    def of(cls, ensembles: Sequence[Evaluation]) -> "Drawing":
+        firsts = (evaluation.subject.weights.needs[0] for evaluation in ensembles)
+        unit = PicturesUnit(tuple(first for first in firsts if isinstance(first, TrainUnit)))
+        return cls(replace(ensembles[0].subject, series=unit.key), (), unit)
+
+    @property
+    def units(self) -> list[Unit]:
+        return [self.unit]
+
+    def missing_units(self, store: Store) -> list[Unit]:
+        return [self.unit]
+
+    def publish(self, store: Store, pending: Callable[[Unit], bool]) -> None:
+        pass
+
+    def collect(self, store: Store, into: Collection) -> None:
+        pass
+
+    def illustration(self, labels: list[str]) -> Illustration:
+        weak = weaknesses(**FIGURE_2, scheme="round-robin", rng=np.random.default_rng(0))
+        directions = [[(j, h) for j, h in np.argwhere(member).tolist()] for member in weak]
+        return Illustration(
+            dataset=self.subject.facts.name,
+            pictures=self.unit.key,
+            shares=list(SHARES),
+            defenses=labels,
+            allocation=Allocation(classes=FIGURE_2["classes"], weak=directions),
+        )
+
+
+def with_noise(x: Tensor, share: float, *, high: bool) -> Tensor:
+    """Noise in place of that share of each image's lowest or highest amplitudes."""
+    bands: Bands = ("image", "image", "noise") if high else ("noise", "noise", "image")
+    amplitudes = torch.fft.fft2(x).abs().flatten(1)
+    threshold = amplitudes.quantile(1 - share if high else share, dim=1).view(-1, 1, 1, 1)
+    noise = Fdt.sigma * torch.randn_like(x)
+    return mix(x, bands, torch.stack([threshold, threshold]), noise=noise).clamp(0, 1)
+
+
+def _precomputed(member: TrainUnit) -> PrecomputeUnit | None:
+    return (member.precomputed or {}).get(member.recipe.epochs - 1)
+
+
+def _view(member: TrainUnit, store: Store) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """The images of the member's last epoch, and a function that transforms some of them."""
+    course = member.course()
+    data = course.data
+    epoch = Epoch(course.task, data, course.task.epochs - 1, course.member)
+    plan = course.defense.plan_epoch(epoch)
+    unit = _precomputed(member)
+    state = {**plan.state, **({"precomputed": unit.tensor(store)} if unit else {})}
+
+    def transform(index: Tensor) -> Tensor:
+        x = to_float(data.images[index])
+        batch = Batch(x, data.labels[index], index, state, epoch, 0, 1.0, lambda: x.roll(1, 0))
+        return course.defense.transform(batch)
+
+    return torch.arange(len(data.labels)) if plan.indices is None else plan.indices, transform

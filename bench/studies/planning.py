@@ -1,0 +1,135 @@
+"""Planning studies: one plan for all of them, and a record for each."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bench.data import DataFacts
+from bench.errors import InputError
+from bench.evaluation.evaluation import Evaluation
+from bench.job import Job
+from bench.methods import resolve
+from bench.models import zoo
+from bench.planning.frame import Frame
+from bench.presets import Preset
+from bench.request import EvalRequest, TrainRequest
+from bench.settings import SettingLayers
+from bench.studies.grid import Grid, Run
+from bench.studies.pictures import Drawing
+from bench.studies.recording import Planned, blocks_of
+from bench.studies.study import Study
+from defenses.contract import Defense
+from reports.grouping import grouped
+from reports.studies.measured import headings
+from reports.studies.record import TRANSFER_MATRIX, Block, StudyRecord
+from reports.text import assignments, counted, file_names
+
+
+class Planner:
+    def __init__(self, job: Job, preset: Preset, flags: TrainRequest, *, need_data: bool) -> None:
+        self.job, self.preset, self.flags, self.need_data = job, preset, flags, need_data
+        self.records: list[StudyRecord] = []
+        self._evaluations: list[Evaluation] = []
+        self._layers: list[SettingLayers] = []
+
+    def add(self, name: str, study: Study, folder: Path) -> None:
+        grid = Grid(study, folder, self.flags, self.preset)
+        runs, before = list(grid.runs()), len(self._layers)
+        absent: list[str] = []
+        plan = [planned for run in runs for planned in self._plan(run, absent)]
+        left_out = [f"Left out: {'; '.join(dict.fromkeys(absent))}."] if absent else []
+        own = {key: value for run in runs for key, value in run.settings.items()}
+        _refuse_unused(own, self._layers[before:])
+        if not plan and self.need_data:
+            raise InputError(f"nothing is left to run. {left_out[0]}")
+
+        blocks, illustration = blocks_of(plan), None
+        _refuse_empty_layout(study, blocks)
+        if study.layout == "frequencies":
+            drawing = _drawing(plan, blocks)
+            labels = [str(name) for name in headings([e.facts for e in blocks[0].entries])]
+            blocks, illustration = [], drawing.illustration(labels)
+            self._evaluations.append(drawing)
+        else:
+            self._evaluations += [planned.evaluation for planned in plan]
+        record = StudyRecord(
+            name=file_names([name], [name])[0],
+            title=study.title or name,
+            notes=[*self._scaling(grid), *left_out],
+            blocks=blocks,
+            illustration=illustration,
+            **study.model_dump(include={"description", "layout", "timing", "published"}),
+        )
+        self.records.append(record)
+
+    def plan(self) -> list[Evaluation]:
+        """Each ensemble once, with all its rows, and every first seed before any second."""
+        _refuse_unused(self.flags.settings, self._layers)
+        merged = []
+        for first, *others in grouped(self._evaluations, lambda each: each.subject.id).values():
+            rows = grouped((r for each in (first, *others) for r in each.rows), lambda row: row.id)
+            merged.append(replace(first, rows=tuple(alike[0] for alike in rows.values())))
+        return sorted(merged, key=lambda evaluation: evaluation.subject.seed)
+
+    def _plan(self, run: Run, absent: list[str]) -> list[Planned]:
+        """A request may have only the settings that reach it, so find out first which do."""
+        request = run.request
+        frame = Frame(request, self.preset, need_data=False)
+        layers = frame.layers
+        self._layers.append(layers)
+        of_attacks = {key for key in layers.used if not key.lower().startswith("train.")}
+        if isinstance(request, TrainRequest):
+            resolve(Defense, request.defenses[0], layers)
+        elif reason := self._unavailable(request, frame.facts):
+            absent.append(reason)
+            return []
+        settings = {key: value for key, value in request.settings.items() if key in layers.used}
+        routed = request.model_copy(update={"settings": settings})
+        swept = {key: settings[key] for key in run.swept if key in layers.used - of_attacks}
+        evaluations = self.job.plan(routed, self.preset, need_data=self.need_data)
+        return [Planned(run, evaluation, swept) for evaluation in evaluations]
+
+    def _unavailable(self, request: EvalRequest, facts: DataFacts) -> str | None:
+        """A study downloads no weights, and a dry run no data."""
+        for model in request.models:
+            name = model[len(zoo.PREFIX) :]
+            path = zoo.weights_path(name, facts.name, request.norm, request.model_dir)
+            if model.lower().startswith(zoo.PREFIX) and not path.is_file():
+                return f"{path.as_posix()} is absent"
+        if not (self.need_data or facts.fingerprint):
+            return f"{request.label or request.models[0]} cannot be planned without {facts.name}"
+        return None
+
+    def _scaling(self, grid: Grid) -> list[str]:
+        flags, changes = self.flags, list(grid.changes)
+        if self.preset.name != (grid.study.preset or "paper").lower():
+            changes.insert(0, f"the {self.preset.name} preset")
+        changes += [counted(flags.epochs, "epoch")] if flags.epochs else []
+        changes += [counted(flags.images, "image")] if flags.images else []
+        changes += [assignments(flags.settings)] if flags.settings else []
+        return [f"Scaled: {'; '.join(changes)}."] if changes else []
+
+
+def _refuse_unused(settings: Mapping[str, Any], layers: Iterable[SettingLayers]) -> None:
+    """Refuse a setting that reaches none of these requests."""
+    together = SettingLayers([], settings)
+    for each in layers:
+        together.used |= each.used
+        together.offered += each.offered
+    together.refuse_unused()
+
+
+def _refuse_empty_layout(study: Study, blocks: Sequence[Block]) -> None:
+    bounded = {m.method for block in blocks for m in block.measures if m.eps is not None}
+    if study.layout == "transfer" and TRANSFER_MATRIX not in bounded:
+        raise InputError(f"the transfer layout needs {TRANSFER_MATRIX} among the attacks.")
+    if study.layout in ("budgets", "tradeoff") and not bounded - {TRANSFER_MATRIX}:
+        raise InputError(f"the {study.layout} layout needs an attack with a budget.")
+
+
+def _drawing(plan: Sequence[Planned], blocks: Sequence[Block]) -> Drawing:
+    if len(blocks) != 1 or any(isinstance(each.run.request, EvalRequest) for each in plan):
+        raise InputError("the frequencies layout shows defenses on one dataset, and no model.")
+    by_series = grouped((each.evaluation for each in plan), lambda each: each.subject.series)
+    return Drawing.of([seeds[0] for seeds in by_series.values()])

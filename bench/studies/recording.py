@@ -1,0 +1,107 @@
+"""The record of a planned study: which ensemble and which result goes where."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic_core import to_jsonable_python
+
+from bench import names
+from bench.errors import InputError
+from bench.evaluation.evaluation import Evaluation
+from bench.evaluation.rows import Row
+from bench.models.builtin import ARCHITECTURES
+from bench.presets import find_preset
+from bench.studies.grid import Run
+from reports.facts import without_prefix
+from reports.grouping import grouped
+from reports.records import CLEAN, WORST_CASE
+from reports.studies.record import TRANSFER_MATRIX, Block, Entry, Measure, Written
+from reports.text import counted, flattened
+
+
+@dataclass(frozen=True)
+class Planned:
+    """One seed of a run."""
+
+    run: Run
+    evaluation: Evaluation
+    swept: dict[str, object]
+    """The swept settings that reach its training."""
+
+
+def blocks_of(plan: Sequence[Planned]) -> list[Block]:
+    def data(planned: Planned) -> tuple[str, str | None]:
+        facts = planned.evaluation.subject.facts
+        return facts.name, facts.fingerprint
+
+    return [_block(name, part) for (name, _), part in grouped(plan, data).items()]
+
+
+def _block(dataset: str, plan: Sequence[Planned]) -> Block:
+    found = dict.fromkeys(_measure(row, each.run) for each in plan for row in each.evaluation.rows)
+    methods = list(dict.fromkeys([CLEAN, *(m.method for m in found if m.method != WORST_CASE)]))
+    methods.append(WORST_CASE)
+    measures = sorted(found, key=lambda m: (methods.index(m.method), m.eps or 0))
+    by_series = grouped(plan, lambda planned: planned.evaluation.subject.series)
+    entries = [_entry(seeds, measures) for seeds in by_series.values()]
+    for alike in grouped(entries, lambda entry: tuple(entry.facts.items())).values():
+        if len(alike) > 1:
+            raise InputError(
+                f"Two different ensembles would be called '{alike[0].facts['label']}'. "
+                "Give each a variant with a name of its own."
+            )
+    return Block(dataset=dataset, measures=measures, entries=entries)
+
+
+def _measure(row: Row, run: Run) -> Measure:
+    asked = row.asked
+    method = asked.get("method", TRANSFER_MATRIX)
+    changed = without_prefix(flattened(asked["changed"]), method)
+    return Measure(
+        attack=asked.get("attack", TRANSFER_MATRIX),
+        method=method,
+        detail=", ".join(filter(None, [asked.get("suite"), *changed.values()])),
+        eps=asked["eps"],
+        norm=asked["norm"],
+        images=row.units[0].count,
+        written_eps=run.eps.get(asked["eps"], asked["eps"]),
+    )
+
+
+def _entry(seeds: Sequence[Planned], measures: Sequence[Measure]) -> Entry:
+    records: dict[Measure, dict[str, None]] = {measure: {} for measure in measures}
+    for planned in seeds:
+        for row in planned.evaluation.rows:
+            records[_measure(row, planned.run)][row.id] = None
+    return Entry(
+        series=seeds[0].evaluation.subject.series,
+        facts=_facts(seeds[0]),
+        written=_written(seeds[0]),
+        models=list(dict.fromkeys(planned.evaluation.subject.id for planned in seeds)),
+        records=[list(ids) for ids in records.values()],
+    )
+
+
+def _facts(planned: Planned) -> dict[str, str]:
+    subject = planned.evaluation.subject
+    facts = {"label": subject.label, "arch": subject.arch}
+    facts["members"] = counted(subject.members, "member")
+    if subject.rule != "softmax":
+        facts["rule"] = f"rule={subject.rule}"
+    # A name stands for its variant's settings. A swept one is shown even at its default.
+    changed = {} if planned.run.request.label else subject.changed
+    bare = {key.rpartition(".")[2]: value for key, value in (planned.swept | changed).items()}
+    return facts | flattened(bare)
+
+
+def _written(planned: Planned) -> Written:
+    run, subject = planned.run, planned.evaluation.subject
+    arch = names.find(run.request.arch, ARCHITECTURES) if run.request.arch else None
+    settings = {key.rpartition(".")[2].lower(): value for key, value in run.settings.items()}
+    return Written(
+        dataset=run.dataset,
+        defense=subject.defense,
+        arch=arch or (subject.arch if run.request.arch else find_preset("paper").arch),
+        members=subject.members,
+        settings=to_jsonable_python(settings),
+    )

@@ -1,0 +1,164 @@
+"""A study's file, read and checked. Its keys are the flags of `bench run`."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from bench import names
+from bench.errors import InputError
+from bench.request import Numbers
+from reports.studies.published import published_tables
+from reports.studies.record import StudyLayout
+
+MAX_BYTES = 2**20
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _names(value: Any) -> Any:
+    """As on the command line, commas separate names."""
+    parts = (item.split(",") if isinstance(item, str) else [item] for item in _listed(value))
+    return [name.strip() if isinstance(name, str) else name for part in parts for name in part]
+
+
+def _dotted(table: Any, prefix: str = "") -> Any:
+    """TOML reads `fdt.tau1 = 0.2` as a table within a table."""
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        inner = _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else None
+        for dotted, setting in ({prefix + key: value} if inner is None else inner).items():
+            if names.find(dotted, flat):
+                raise InputError(f"{dotted} is given twice.")
+            flat[dotted] = setting
+    return flat
+
+
+def _one_of(kind: str, known: Iterable[str]) -> BeforeValidator:
+    return BeforeValidator(lambda name: names.match(str(name), known, kind))
+
+
+Item = TypeVar("Item")
+Text = Annotated[str, Field(min_length=1)]
+Several = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(_names)]
+
+
+class Keys(BaseModel):
+    """What the top of a study and a variant can both say."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    dataset: Several[Text] = ()
+    defense: Names = ()
+    arch: Names = ()
+    members: Numbers[int] = ()
+    seeds: Numbers[int] = ()
+    epochs: int | None = None
+    init: Several[Text] = ()
+    rule: Text | None = None
+    attack: Names = ()
+    eps: Numbers[float] = ()
+    norm: Text | None = None
+    images: int | None = None
+    set: Annotated[dict[str, Any], BeforeValidator(_dotted)] = {}
+    sweep: Annotated[
+        dict[str, Annotated[Several[Any], Field(min_length=1)]], BeforeValidator(_dotted)
+    ] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        known: dict[str, Any] = {}
+        for typed, value in table.items():
+            key = names.match(typed, cls.model_fields, "key")
+            if key in known:
+                raise InputError(f"{key} is given twice.")
+            if value in ([], ""):
+                raise InputError(f"{key} is empty. Leave it out, or give it a value.")
+            if key != "timing" and any(isinstance(item, bool) for item in _listed(value)):
+                raise InputError(f"{key} cannot be true or false.")
+            known[key] = value
+        return known
+
+
+class Variant(Keys):
+    name: Text | None = None
+    model: Several[Text] = ()
+    mean: Numbers[float] = ()
+    std: Numbers[float] = ()
+    relu_slope: float | None = None
+    model_dir: Text | None = None
+
+    @model_validator(mode="after")
+    def _trained_or_given(self) -> "Variant":
+        training = {"defense", "members", "seeds", "epochs", "init"} & self.model_fields_set
+        loading = {"mean", "std", "relu_slope", "model_dir"} & self.model_fields_set
+        if self.model and training:
+            raise InputError(
+                f"A variant with a model is not trained, so it has no {min(training)}."
+            )
+        if loading and not self.model:
+            raise InputError(f"{min(loading)} is for a variant with a model.")
+        return self
+
+
+class Study(Keys):
+    title: Annotated[str, Field(max_length=200)] = ""
+    description: str = ""
+    layout: Annotated[StudyLayout, _one_of("layout", get_args(StudyLayout))] = "table"
+    timing: bool = False
+    published: Annotated[str | None, _one_of("published table", published_tables())] = None
+    preset: Text | None = None
+    split: Text | None = None
+    image_size: Text | int | list[int] | None = None
+    variant: Several[Variant] = ()
+
+
+def read_study(path: Path) -> Study:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"it is larger than a study's limit of {MAX_BYTES:,} bytes.")
+    try:
+        text = content.decode("utf-8-sig")
+        table = tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        raise InputError("it is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"it is not TOML: {error}. Names, fractions and percentiles need straight quotes, as "
+            'in "8/255", and a Windows path single ones.'
+        ) from error
+    if not table:
+        raise InputError("it is empty. `bench reproduce table2 --copy` writes one to start from.")
+    try:
+        return Study.model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        keys = [part for part in first["loc"] if isinstance(part, str)]
+        key = keys[1] if keys[0] in ("variant", "sweep") and len(keys) > 1 else keys[0]
+        reason = re.sub(r"^(Input|String|Value|Tuple)( error,)?", "it", first["msg"])
+        raise InputError(f"{key} cannot be '{first['input']}': {reason}.") from error
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Say which study an error is in."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from error

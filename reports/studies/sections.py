@@ -1,0 +1,69 @@
+"""A section of the report for each study in the stores."""
+
+import re
+from collections.abc import Iterable
+
+from reports.collection import Collection
+from reports.figure import Figure
+from reports.section import Section
+from reports.studies.beside import published_table
+from reports.studies.figures import LAYOUTS, figure
+from reports.studies.frequencies import allocation_table, pictures_figure
+from reports.studies.measured import Measured
+from reports.studies.record import Illustration, StudyRecord
+from reports.studies.tables import accuracy_table
+from reports.table import Table
+from reports.text import file_names
+
+AGAIN = "Run the study again to make them."
+
+
+def study_sections(
+    studies: Iterable[StudyRecord], collection: Collection, taken: Iterable[str] = ()
+) -> list[Section]:
+    """`taken` are the names of the report's other parts, which a study's files keep clear of."""
+    sections, used = [], set(taken)
+    for study in sorted(studies, key=_order):
+        name = study.name
+        while any(f"{other}-".startswith(f"{name}-") for other in used):
+            name = f"study-{name}"
+        sections.append(_section(name, study, collection))
+        used |= {name, *(item.name for item in sections[-1].items)}
+    return sections
+
+
+def _order(study: StudyRecord) -> tuple[object, ...]:
+    """Users' own first; then the paper's tables and its figures, by number."""
+    numbered = re.fullmatch(r"(table|figure)(\d+)", study.name)
+    return (1, numbered[1] == "figure", int(numbered[2])) if numbered else (0, study.name)
+
+
+def _section(name: str, study: StudyRecord, collection: Collection) -> Section:
+    if study.illustration:
+        return _illustrated(name, study, study.illustration, collection)
+    blocks = [Measured(block, collection) for block in study.blocks]
+    done, asked = map(sum, zip((0, 0), *(block.progress() for block in blocks), strict=True))
+    missing = [f"{asked - done:,} of {asked:,} results are missing. {AGAIN}"] * (done < asked)
+    items: list[Table | Figure] = []
+    if study.layout in LAYOUTS:
+        items += figure(name, study, blocks)
+    else:
+        slugs = file_names([block.dataset for block in blocks], range(len(blocks)))
+        for slug, block in zip(slugs, blocks, strict=True):
+            stem = f"{name}-{slug}" if len(blocks) > 1 else name
+            items.append(accuracy_table(stem, study, block))
+            if beside := published_table(f"{stem}-published", study, block):
+                items.append(beside)
+    bundle = [item.name for item in items if not (isinstance(item, Table) and item.folded)]
+    return Section(name, study.title, study.description, items, missing, bundle)
+
+
+def _illustrated(
+    name: str, study: StudyRecord, shown: Illustration, collection: Collection
+) -> Section:
+    pictures = pictures_figure(name, study, shown, collection.stores)
+    allocation = allocation_table(f"{name}-allocation", shown.allocation)
+    items: list[Table | Figure] = [pictures, allocation] if pictures else [allocation]
+    missing = [] if pictures else [f"The pictures are not in this store. {AGAIN}"]
+    bundle = [item.name for item in items]
+    return Section(name, study.title, study.description, items, missing, bundle)

@@ -1,0 +1,68 @@
+"""A study's accuracies: attacks down and ensembles across, or the other way round."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from reports.cells import SEEDS_NOTE, count_cell
+from reports.records import CLEAN, WORST_CASE
+from reports.studies.measured import Measured, threat
+from reports.studies.record import TRANSFER_MATRIX, Measure, StudyRecord
+from reports.table import Cell, Row, Table, best_in_bold
+
+TIME = "seconds per epoch"
+TIME_NOTE = "Time is for all members, with what they need first, such as a surrogate, on {}."
+
+
+def accuracy_table(name: str, study: StudyRecord, block: Measured) -> Table:
+    measures = accuracies(block)
+    lines = [best_in_bold([block.accuracy(e, m) for e in block.entries]) for m in measures]
+    notes = [f"Models: {block.shared}."] * bool(block.shared)
+    notes += [SEEDS_NOTE] * any(cell.spread for line in lines for cell in line)
+    if study.timing:
+        lines.append([block.seconds_per_epoch(entry) for entry in block.entries])
+        if hardware := sorted({model.provenance.hardware for model in block.models}):
+            notes.append(TIME_NOTE.format("; ".join(hardware)))
+
+    counts = {measure.images for measure in measures}
+    mixed = len(counts) > 1
+    images = "" if mixed else f"{counts.pop():,} images of "
+    caption = f"{study.title}: accuracy (%) on {images}{block.dataset}."
+    names = [block.heading(entry) for entry in block.entries]
+    table = Table(name, caption, [], [], notes=[*notes, *study.notes], marks=block.marks)
+    if study.layout == "transposed":
+        columns = [column_heading(measure, counted=mixed) for measure in measures]
+        columns += [Cell(TIME)] * study.timing
+        rows = [Row(cells) for cells in zip(names, *lines, strict=True)]
+        return replace(table, columns=[Cell("Model"), *columns], rows=rows)
+
+    headers = [Cell("Attack"), Cell("ε"), *[Cell("Images")] * mixed]
+    rows = [
+        Row(
+            [*row_heading(measure), *[count_cell(measure.images)] * mixed, *line],
+            headline=measure.method == WORST_CASE,
+            rule_above=_starts_a_part(measures, number),
+        )
+        for number, (measure, line) in enumerate(zip(measures, lines, strict=False))
+    ]
+    if study.timing:
+        rows.append(Row([Cell(TIME), *[Cell()] * (len(headers) - 1), *lines[-1]], rule_above=True))
+    return replace(table, columns=[*headers, *names], rows=rows, row_headers=len(headers))
+
+
+def accuracies(block: Measured) -> list[Measure]:
+    return [measure for measure in block.measures if measure.method != TRANSFER_MATRIX]
+
+
+def row_heading(measure: Measure) -> list[Cell]:
+    return [Cell(measure.attack, measure.detail), Cell(threat(measure), value=measure.eps)]
+
+
+def column_heading(measure: Measure, *, counted: bool = False) -> Cell:
+    eps = threat(measure) and f"ε\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{threat(measure)}"
+    details = [measure.detail, eps, f"{measure.images:,} images" * counted]
+    return Cell(measure.attack, ", ".join(filter(None, details)))
+
+
+def _starts_a_part(measures: Sequence[Measure], number: int) -> bool:
+    before, now = measures[number - 1].method, measures[number].method
+    return number > 0 and before != now and (before == CLEAN or now == WORST_CASE)
