@@ -1,7 +1,8 @@
 """The part of the API that reads records, and so needs no torch."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,12 +16,19 @@ if TYPE_CHECKING:
 Stores = str | Path | Sequence[str | Path]
 
 
-def read_stores(out: Stores, tell: Callable[[str], None] = warnings.warn) -> Collection:
-    roots = [out] if isinstance(out, str | Path) else out
+@contextmanager
+def refusing_unusable() -> Iterator[None]:
+    """A store of a newer format, or a place that is none, is bad input."""
     try:
-        collection = Collection.load([Path(root).expanduser() for root in roots])
+        yield
     except StoreError as error:
         raise InputError(str(error)) from error
+
+
+def read_stores(out: Stores, tell: Callable[[str], None] = warnings.warn) -> Collection:
+    roots = [out] if isinstance(out, str | Path) else out
+    with refusing_unusable():
+        collection = Collection.load([Path(root).expanduser() for root in roots])
     for path in collection.damaged:
         tell(f"{path} is damaged and was left out. The command that made it makes it again.")
     return collection
@@ -38,4 +46,5 @@ def report(out: Stores = "runs") -> Path:
     from reports.build import write_report
 
     collection = read_stores(out)
-    return write_report(collection, collection.stores[0].report)
+    with refusing_unusable():
+        return write_report(collection, collection.stores[0].report)

@@ -1,8 +1,9 @@
 """The store's cache of units: a sealed safetensors file each, named by the unit's key."""
 
 import hashlib
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -13,16 +14,22 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from bench.claims import Claim
+from bench.errors import InputError
+from bench.reading import refusing_unusable
 from reports.files import (
     FORMAT,
     Content,
     DamagedFileError,
+    StoreError,
     digest,
     read_sealed,
     refuse_newer,
     write_bytes,
 )
 from reports.layout import Layout
+
+FileState = tuple[Path, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -40,15 +47,30 @@ def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
     return hasher.hexdigest()[:16]
 
 
+def _state(path: Path) -> FileState | None:
+    try:
+        stat = path.stat()
+    except FileNotFoundError:
+        return None
+    return path, stat.st_ino, stat.st_mtime_ns, stat.st_size
+
+
 class Store:
-    """Whatever is missing or damaged reads as None; `tell` names the damaged."""
+    """Whatever is missing or damaged reads as None; `tell` names the damaged.
+
+    From the first unit that it finds or locks until it is dropped, it keeps `bench clean` off.
+    """
 
     def __init__(self, root: Path, tell: Callable[[str], None] = lambda message: None) -> None:
         self.layout = Layout(root)
-        self.layout.check_format()
         self.tell = tell
         self._damaged: set[Path] = set()
-        self._verified: dict[tuple[Path, int, int, int], Header[Any] | None] = {}
+        self._verified: dict[FileState, Header[Any] | None] = {}
+        self._sound_archives: set[FileState] = set()
+        self._claim: Claim | None = None
+        with refusing_unusable():
+            if not self.layout.check_format():
+                self._name_damaged(self.layout.marker)
 
     def path(self, kind: str, key: str) -> Path:
         return self.layout.units / kind / f"{key}.safetensors"
@@ -67,7 +89,7 @@ class Store:
         self, path: Path, kind: type[Content]
     ) -> tuple[Header[Content], dict[str, Tensor]] | None:
         try:
-            with safe_open(path, "pt") as file:
+            with refusing_unusable(), safe_open(path, "pt") as file:
                 metadata = file.metadata()
                 refuse_newer(int(metadata["bench_format"]), path)
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -83,11 +105,9 @@ class Store:
 
     def header(self, path: Path, kind: type[Content]) -> Header[Content] | None:
         """Like `load`, without the tensors; a file is verified only once."""
-        try:
-            stat = path.stat()
-        except FileNotFoundError:
+        if (state := _state(path)) is None:
             return None
-        state = (path, stat.st_ino, stat.st_mtime_ns, stat.st_size)
+        self._claim = self._claim or Claim(self.layout)
         if state not in self._verified:
             loaded = self.load(path, kind)
             self._verified[state] = loaded[0] if loaded else None
@@ -101,11 +121,26 @@ class Store:
         except DamagedFileError:
             self._name_damaged(path)
             return None
+        except StoreError as error:
+            raise InputError(str(error)) from error
+
+    def has_damaged_arrays(self, path: Path) -> bool:
+        """Whether an .npz file is there and fails its own checksums."""
+        if (state := _state(path)) is None or state in self._sound_archives:
+            return False
+        # Zip files fail in many ways: BadZipFile, EOFError, OSError, NotImplementedError...
+        with suppress(Exception), zipfile.ZipFile(path) as archive:
+            if archive.testzip() is None:
+                self._sound_archives.add(state)
+                return False
+        self._name_damaged(path)
+        return True
 
     @contextmanager
     def lock(self, key: str, title: str) -> Iterator[None]:
         """Keep other processes off a unit. The system lets go when a process dies."""
         self.layout.locks.mkdir(parents=True, exist_ok=True)
+        self._claim = self._claim or Claim(self.layout)
         lock = FileLock(self.layout.locks / f"{key}.lock")
         try:
             lock.acquire(blocking=False)

@@ -26,7 +26,8 @@ class Collection:
         """Read stores. Where two hold the same model, the first one's weights count."""
         found = cls([Layout(root) for root in roots])
         for store in found.stores:
-            store.check_format()
+            if not store.check_format():
+                found.damaged.append(store.marker)
             if not store.marker.is_file() and not store.models.is_dir():
                 raise StoreError(f"{store.root} is not a store. `bench run --out` makes one.")
         models = found.read([store.models for store in found.stores], Model)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from reports.files import FORMAT, refuse_newer, write_bytes
+from reports.files import FORMAT, PARTIAL_SUFFIX, StoreError, refuse_newer, write_bytes
 
 
 @dataclass(frozen=True)
@@ -16,20 +16,24 @@ class Layout:
         return self.root / "store.json"
 
     @property
+    def records(self) -> Path:
+        return self.root / "records"
+
+    @property
     def models(self) -> Path:
-        return self.root / "records" / "models"
+        return self.records / "models"
 
     @property
     def results(self) -> Path:
-        return self.root / "records" / "results"
+        return self.records / "results"
 
     @property
     def matrices(self) -> Path:
-        return self.root / "records" / "matrices"
+        return self.records / "matrices"
 
     @property
     def studies(self) -> Path:
-        return self.root / "records" / "studies"
+        return self.records / "studies"
 
     @property
     def samples(self) -> Path:
@@ -58,13 +62,32 @@ class Layout:
     def report(self) -> Path:
         return self.root / "report"
 
-    def check_format(self) -> None:
-        """Refuse a store from a newer release."""
+    def partial_files(self) -> list[Path]:
+        """Files that are being written, or that a killed process left half written."""
+        pattern = f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"
+        folders = (self.records, self.units, self.samples, self.adversarial, self.report)
+        return [*self.root.glob(pattern), *(p for each in folders for p in each.rglob(pattern))]
+
+    def check_format(self) -> bool:
+        """Refuse a place that this release must not write to; say if the marker is undamaged."""
         try:
-            refuse_newer(json.loads(self.marker.read_bytes())["format"], self.marker)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return  # Every record carries its own format too.
+            marker = json.loads(self.marker.read_bytes())
+        except FileNotFoundError:
+            return True
+        except NotADirectoryError as error:
+            raise StoreError(
+                f"{self.root} is a file, or lies in one. --out takes a folder."
+            ) from error
+        except ValueError:
+            return False  # Every record carries its own format too.
+        if not isinstance(marker, dict) or not isinstance(marker.get("format"), int):
+            raise StoreError(
+                f"{self.marker} is damaged, or is not fdt-bench's. "
+                "Delete it, or use another --out folder."
+            )
+        refuse_newer(marker["format"], self.marker)
+        return True
 
     def create(self) -> None:
-        self.check_format()
-        write_bytes(self.marker, json.dumps({"format": FORMAT}).encode() + b"\n")
+        if not self.check_format() or not self.marker.exists():
+            write_bytes(self.marker, json.dumps({"format": FORMAT}).encode() + b"\n")

@@ -1,5 +1,6 @@
 """The `bench` command. Each subcommand imports what it needs only when it runs."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from bench.cli import conform, evaluate, listing, report, reproduce, results, run
+from bench.cli import check, conform, evaluate, listing, report, reproduce, results, run, store
 from bench.errors import BenchError, InputError
 from bench.shadowing import refuse_shadowing
 
@@ -25,6 +26,9 @@ app.command("eval")(evaluate.command)
 app.command("reproduce")(reproduce.command)
 app.command("results")(results.command)
 app.command("report")(report.command)
+app.command("check")(check.command)
+app.command("store")(store.show)
+app.command("clean")(store.clean)
 app.command("list")(listing.command)
 app.command("conform")(conform.command)
 
@@ -67,7 +71,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             stream.reconfigure(encoding="utf-8")
     before = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        app(arguments, prog_name="bench")
+        try:
+            app(arguments, prog_name="bench")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # As in `bench results | head`. Python would flush once more at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except Stopped as stop:
         _leave(f"Stopped. {RESUME}", 128 + stop.args[0])
     except InputError as error:

@@ -1,0 +1,68 @@
+"""A comparison for the terminal, for a CI system's test view, and for its summary page."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from rich.console import Console
+
+from bench.gate.comparison import Check, Comparison
+from reports.formats import markdown
+from reports.table import Cell, Row, Table
+from reports.terminal import print_table
+from reports.text import counted, one_line
+
+COLUMNS = ("Model", "Check", "Baseline", "Now", "Change", "Allowed", "Verdict")
+
+
+def print_comparison(comparison: Comparison, console: Console) -> None:
+    print_table(_table(comparison.checks), console)
+    console.print()
+    for line in [*map(_failure, comparison.failures), _verdict(comparison)]:
+        console.out(line, highlight=False)
+
+
+def as_markdown(comparison: Comparison) -> str:
+    failures = "".join(f"- {markdown.escape(_failure(check))}\n" for check in comparison.failures)
+    parts = [f"**{_verdict(comparison)}**\n", failures, markdown.table(_table(comparison.checks))]
+    return "\n".join(filter(None, parts))
+
+
+def as_junit(comparison: Comparison, name: str) -> str:
+    counts = {"tests": str(len(comparison.checks)), "failures": str(len(comparison.failures))}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, errors="0", name=one_line(name))
+    for check in comparison.checks:
+        names = {"classname": one_line(check.model), "name": one_line(check.name)}
+        case = ElementTree.SubElement(suite, "testcase", names)
+        if check.failure:
+            failure = ElementTree.SubElement(case, "failure", message=one_line(check.failure))
+            failure.text = _failure(check)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _verdict(comparison: Comparison) -> str:
+    failed, total = len(comparison.failures), counted(len(comparison.checks), "check")
+    verdict = f"Failed: {failed} of {total}." if failed else f"Passed: {total}."
+    if comparison.unchecked:
+        verdict += (
+            f" Not in the baseline, so not checked: {counted(comparison.unchecked, 'result')}."
+        )
+    return verdict
+
+
+def _failure(check: Check) -> str:
+    return one_line(f"FAIL {check.model}, {check.name}: {check.failure}")
+
+
+def _table(checks: Sequence[Check]) -> Table:
+    rows, previous = [], None
+    for check in checks:
+        numbers = (check.expected, check.found, check.change, check.tolerance)
+        cells = [Cell(check.model), Cell(check.name)]
+        cells += [Cell(value=number, digits=2) for number in numbers]
+        cells.append(Cell("FAIL", bold=True) if check.failure else Cell("ok"))
+        rows.append(Row(cells, rule_above=previous not in (None, check.model)))
+        previous = check.model
+    caption = "The store against the baseline. Accuracies and transfer rates are in percent."
+    return Table("check", caption, [Cell(name) for name in COLUMNS], rows, row_headers=2)
