@@ -6,8 +6,8 @@ from bench import names
 from bench.errors import InputError
 from bench.evaluation.weights import StoredWeights
 from bench.models.architecture import REGISTRY, Architecture
+from bench.reading import read_stores
 from bench.store import Store
-from reports.collection import Collection
 from reports.records import Model
 
 SHORTEST_ID = 6
@@ -17,7 +17,7 @@ def find_run(name: str, store: Store) -> Model:
     """By its model id, the id of one of its results, the start of either, or its label."""
     if not store.layout.models.is_dir():
         raise InputError(f"'{name}' is not a file, and there is no store at {store.layout.root}.")
-    collection = Collection.load([store.layout.root])
+    collection = read_stores(store.layout.root, store.tell)
     runs = {key: model for key, model in collection.models.items() if model.units}
     owners = {key: key for key in runs} | {r.id: r.model for r in collection.results}
     by_id = {
