@@ -93,8 +93,11 @@ class Evaluation:
         record = store.record(row.path(store.layout), row.record_type)
         if not (record and model and record.key == row.key and record.weights == model.weights):
             return None
+        saved = _adversarial_path(row, store)
         wants_images = isinstance(row, OutcomeRow) and row.keeps_images
-        return None if wants_images and not _adversarial_path(row, store).exists() else record
+        if wants_images and (not saved.exists() or store.has_damaged_arrays(saved)):
+            return None
+        return None if store.has_damaged_arrays(_samples_path(row, store)) else record
 
     def _model_record(self, store: Store) -> Model:
         subject = self.subject
@@ -127,6 +130,10 @@ def _adversarial_path(row: Row, store: Store) -> Path:
     return store.layout.adversarial / f"{row.id}.npz"
 
 
+def _samples_path(row: Row, store: Store) -> Path:
+    return store.layout.samples / f"{row.id}.npz"
+
+
 def _write_images(row: OutcomeRow, result: Result, store: Store) -> None:
     images, broken = row.subject.images(result.images), row.broken_images(store)
     clean, _ = images.batch(torch.arange(result.images), torch.device("cpu"))
@@ -143,7 +150,7 @@ def _write_images(row: OutcomeRow, result: Result, store: Store) -> None:
         _write_arrays(_adversarial_path(row, store), arrays | more)
     if samples := list(broken)[:SAMPLES_KEPT]:
         few = {name: array[samples] for name, array in arrays.items()}
-        _write_arrays(store.layout.samples / f"{row.id}.npz", few)
+        _write_arrays(_samples_path(row, store), few)
 
 
 def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
