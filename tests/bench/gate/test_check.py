@@ -1,0 +1,190 @@
+import json
+from datetime import timedelta
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.bench.gate.commands import command
+from tests.reports.factory import (
+    AWKWARD,
+    FLAG,
+    FOREIGN,
+    PROVENANCE,
+    make_data,
+    make_matrix,
+    make_model,
+    make_result,
+    make_run,
+    make_training,
+    write_store,
+)
+
+LATER = PROVENANCE.model_copy(update={"created": PROVENANCE.created + timedelta(hours=1)})
+
+
+def records(correct=50, images=100, attack="pgd", result=None, **model):
+    model = make_model(**{"defense": "adp"} | model)
+    fields = {"settings": {"steps": 50}} | (result or {})
+    return [model, make_result(model, attack, "s" * correct + "b" * (images - correct), **fields)]
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Make a baseline of some records, and check others against it."""
+
+    def run(before, after, *flags, tolerances=None):
+        path = tmp_path / "baseline.json"
+        write_store(tmp_path / "before", *before)
+        assert command("check", path, "--update", "--out", tmp_path / "before").code == 0
+        if tolerances:
+            path.write_text(json.dumps(json.loads(path.read_bytes()) | {"tolerances": tolerances}))
+        write_store(tmp_path / "after", *after)
+        return command("check", path, "--out", tmp_path / "after", *flags)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("after", "code", "words"),
+    [
+        (records(), 0, "Passed: 1 check."),
+        (records(49), 0, "Passed"),
+        (records(51), 0, "Passed"),
+        (records(48), 1, "fell by 2 points"),
+        (records(48, weights="new", settings={"alpha": 0}), 1, "New settings: alpha=0"),
+        (records(52), 1, "rose by 2 points on unchanged weights: the attack is weaker"),
+        (records(70, weights="new"), 0, "Passed"),
+        (records(changed={"train.epochs": 3}, weights="new"), 0, "Passed"),
+        ([], 1, "Missing: the store has no adp"),
+        (records()[:1], 1, "Missing: the store has no such result"),
+        (records(attack="fgsm"), 1, "not checked: 1 result"),
+        (records(seed=1), 1, "Missing"),
+        (records(members=5), 1, "Missing"),
+        (records(rule="vote"), 1, "Missing"),
+        (records(result={"eps": 0.005}), 1, "Missing"),
+        (records(result={"norm": "l2"}), 1, "Missing"),
+        (records(25, 50), 1, "Other images: 50, and the baseline has 100"),
+        (records(result={"indices": list(range(1, 101))}), 1, "Other images"),
+        (records(data=make_data(fingerprint="edited")), 1, "Other images"),
+        (records(result={"settings": {"steps": 99}}), 1, "steps=99, and the baseline has steps=50"),
+        (records(attack="pgd-short", result={"settings": {"steps": 2}}), 1, "Other attack"),
+        (records(90, weights="new", flags=[FLAG]), 1, "New warnings about the model: zero-grad"),
+    ],
+)
+def test_verdicts(gate, after, code, words):
+    ended = gate(records(), after)
+    assert (ended.code, words in ended.text) == (code, True), ended.text
+
+
+def test_a_change_of_exactly_the_tolerance_passes(gate):
+    assert gate(records(503, 1000), records(500, 1000), "--tolerance", 0.3).code == 0
+
+
+def test_the_flag_overrides_the_files_tolerance(gate):
+    assert gate(records(), records(49), "--tolerance", 0, tolerances={"accuracy": 5}).code == 1
+
+
+@pytest.mark.parametrize(("newest", "code"), [(10, 1), (60, 0)])
+def test_the_newest_weights_of_a_label_count(gate, newest, code):
+    again = records(newest, series="again", provenance=LATER)
+    assert gate(records(), [*records(), *again]).code == code
+
+
+def test_an_old_model_does_not_stand_in_for_a_new_one_without_results(gate):
+    unfinished = records(series="again", provenance=LATER)[:1]
+    assert gate(records(), [*records(), *unfinished]).code == 1
+
+
+def test_the_points_of_a_sweep_are_not_mixed_up(gate):
+    low, high = (records(n, changed={"adp.alpha": n}) for n in (20, 80))
+    ended = gate([*low, *high], high)
+    assert "FAIL adp (adp.alpha=20), model: Missing" in ended.text
+    assert "Failed: 1 of 2 checks" in ended.text
+
+
+def test_a_defense_with_vanillas_weights_fails_even_if_it_looks_better(gate):
+    vanilla = records(60, defense="vanilla", weights="plain")
+    ended = gate([*vanilla, *records()], [*vanilla, *records(60, weights="plain")])
+    assert (ended.code, "They are vanilla's" in ended.text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("tolerances", "changes"),
+    [
+        ({"confidence": 0.1}, {"measures": {"confidence": 0.7}}),
+        ({"gradient_cosine": 0.1}, {"measures": {"gradient_cosine": 0.5}}),
+        ({"gradient_cosine": 0.1}, {"measures": {}}),
+        ({"loss": 0.1}, {"training": make_training(loss_curves=[[0.2, 0.9]])}),
+        ({"steps": 0}, {"training": make_training(steps=7)}),
+    ],
+)
+def test_a_mechanism_is_watched_where_it_has_a_tolerance(gate, tolerances, changes):
+    assert gate(records(), records(**changes)).code == 0
+    assert gate(records(), records(**changes), tolerances=tolerances).code == 1
+
+
+def test_transfer_is_the_mean_rate_between_different_members(gate):
+    model = make_model(members=2)
+    before, after = ([model, make_matrix(model, fooled=[[80, 8], [n, 80]])] for n in (24, 40))
+    ended = gate(before, after, tolerances={"transfer": 5})
+    assert (ended.code, "20.00 30.00 10.00 5.00 FAIL" in ended.text) == (1, True)
+
+
+@pytest.mark.parametrize("label", [AWKWARD, FOREIGN, "[red]a|b\x1b"])
+def test_junit_and_markdown_name_the_failure_and_keep_text_as_text(gate, tmp_path, label):
+    fine, junit = records(defense="gal"), tmp_path / "new" / "gate.xml"
+    gate([*records(label=label), *fine], [*records(9, label=label), *fine], "--junit", junit)
+    suite = ElementTree.parse(junit).find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
+    (failed,) = suite.findall("testcase[failure]")
+    assert failed.get("classname") == label.replace("\x1b", " ")
+    summary = (tmp_path / "after" / "check.md").read_text("utf-8")
+    assert summary.startswith("**Failed: 1 of 2 checks.**")
+    assert "fell by 41 points" in summary
+    assert "<i>" not in summary
+    assert "a|b" not in summary
+
+
+def test_an_update_keeps_the_tolerances_and_changes_one_line_for_one_result(tmp_path):
+    path, run = tmp_path / "baseline.json", make_run(make_model())
+    write_store(tmp_path, *run)
+    command("check", path, "--update", "--out", tmp_path, "--tolerance", 3)
+    before = path.read_text().splitlines()
+    write_store(tmp_path, run[-1].model_copy(update={"outcomes": "b" * 50, "provenance": LATER}))
+    command("check", path, "--update", "--out", tmp_path)
+    (changed,) = set(path.read_text().splitlines()) - set(before)
+    assert '"spsa"' in changed
+    assert json.loads(path.read_bytes())["tolerances"] == {"accuracy": 3}
+
+
+def test_a_damaged_result_is_named_fails_and_never_gets_into_a_baseline(gate, tmp_path):
+    gate(records(), records())
+    (damaged,) = (tmp_path / "after" / "records" / "results").iterdir()
+    damaged.write_text(damaged.read_text().replace("sb", "ss"))
+    words = ("check", tmp_path / "baseline.json", "--out", tmp_path / "after")
+    ended = command(*words)
+    assert (ended.code, f"{damaged} is damaged" in ended.text) == (1, True)
+    assert command(*words, "--update").code == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--tolerance", "-1"], "from 0 to 100"),
+        (["--tolerance", "nan"], "from 0 to 100"),
+        (["--out", "nowhere"], "not a store"),
+        (["--junit", "baseline.json"], "overwrite the baseline"),
+        (["--junit", "after"], "Cannot write"),
+        (["--update", "--junit", "x.xml"], "compares nothing"),
+    ],
+)
+def test_bad_flags_exit_with_2(gate, flags, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ended = gate(records(), records(), *flags)
+    assert (ended.code, words in ended.text) == (2, True), ended.text
+
+
+def test_an_empty_store_makes_no_baseline(tmp_path):
+    write_store(tmp_path, make_model())
+    assert command("check", tmp_path / "b.json", "--update", "--out", tmp_path).code == 2
+    assert not (tmp_path / "b.json").exists()
