@@ -1,7 +1,6 @@
 """The pictures of the `frequencies` layout, made by the code that training uses."""
 
 import io
-import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,15 +49,16 @@ class PicturesUnit(Unit):
     def identity(self) -> object:
         return [[member.key for member in self.members], IMAGES, SHARES]
 
+    @property
+    def stem(self) -> str:
+        """Not the bare key, which among the samples would pass for a lost result's."""
+        return f"{self.kind}-{self.key}"
+
     def path(self, store: Store) -> Path:
-        return store.layout.samples / f"{self.key}.npz"
+        return store.layout.samples / f"{self.stem}.npz"
 
     def is_done(self, store: Store) -> bool:
-        try:
-            with zipfile.ZipFile(self.path(store)) as archive:
-                return archive.testzip() is None
-        except (OSError, zipfile.BadZipFile):
-            return False
+        return self.path(store).is_file() and not store.has_damaged_arrays(self.path(store))
 
     def run(self, context: Context) -> None:
         data = self.members[0].setup.training_set()
@@ -109,7 +109,7 @@ class Drawing(Evaluation):
         directions = [[(j, h) for j, h in np.argwhere(member).tolist()] for member in weak]
         return Illustration(
             dataset=self.subject.facts.name,
-            pictures=self.unit.key,
+            pictures=self.unit.stem,
             shares=list(SHARES),
             defenses=labels,
             allocation=Allocation(classes=FIGURE_2["classes"], weak=directions),

@@ -90,8 +90,13 @@ def _facts(planned: Planned) -> dict[str, str]:
         facts["rule"] = f"rule={subject.rule}"
     # A name stands for its variant's settings. A swept one is shown even at its default.
     changed = {} if planned.run.request.label else subject.changed
-    bare = {key.rpartition(".")[2]: value for key, value in (planned.swept | changed).items()}
-    return facts | flattened(bare)
+    settings = planned.swept | changed
+    return facts | flattened({_brief(key): value for key, value in settings.items()})
+
+
+def _brief(key: str) -> str:
+    """A defense's setting without its scope, which the label says."""
+    return key.lower() if key.lower().startswith("train.") else key.rpartition(".")[2].lower()
 
 
 def _written(planned: Planned) -> Written:

@@ -56,3 +56,21 @@ def run_program():
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def compiled(run_program):
+    """Compile a folder's main.tex and give the text of its pages."""
+
+    def compile_main(folder, bibliography=True):
+        pdflatex = "pdflatex", "-interaction=nonstopmode", "-halt-on-error", "main"
+        run_program(folder, *pdflatex)
+        if bibliography:
+            assert "Warning" not in run_program(folder, "bibtex", "main")
+            run_program(folder, *pdflatex)
+        log = (folder / "main.log").read_text(errors="replace")
+        for trouble in ("Overfull", "Missing character", "too large", "multiply defined"):
+            assert trouble not in log
+        return run_program(folder, "pdftotext", "-layout", "main.pdf", "-")
+
+    return compile_main

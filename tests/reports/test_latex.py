@@ -1,32 +1,12 @@
 import shutil
 import string
 
-import pytest
-
 from reports.build import write_report
 from reports.collection import Collection
 from reports.formats import latex, tex_text
 from reports.section import Section
 from reports.table import Cell, Row, Table
 from tests.reports.factory import AWKWARD, FLAG
-
-
-@pytest.fixture
-def compiled(run_program):
-    """Compile a folder's main.tex and give the text of its pages."""
-
-    def compile_main(folder, bibliography=True):
-        pdflatex = "pdflatex", "-interaction=nonstopmode", "-halt-on-error", "main"
-        run_program(folder, *pdflatex)
-        if bibliography:
-            assert "Warning" not in run_program(folder, "bibtex", "main")
-            run_program(folder, *pdflatex)
-        log = (folder / "main.log").read_text(errors="replace")
-        for trouble in ("Overfull", "Missing character", "too large", "multiply defined"):
-            assert trouble not in log
-        return run_program(folder, "pdftotext", "-layout", "main.pdf", "-")
-
-    return compile_main
 
 
 def test_the_main_document_compiles_as_it_is(report, compiled, tmp_path):

@@ -1,0 +1,177 @@
+import re
+
+import pytest
+
+from reports.build import write_report
+from reports.collection import Collection
+from reports.files import write_sealed
+from reports.studies.published import published_tables
+from reports.studies.record import Block, Entry, Measure, StudyRecord, Written, read_studies
+from reports.studies.sections import study_sections
+from tests.reports.factory import (
+    AWKWARD,
+    collect,
+    make_data,
+    make_matrix,
+    make_model,
+    make_result,
+    make_run,
+    write_store,
+)
+
+HALF = "s" * 500 + "b" * 500
+
+
+def paper_model(defense="fdt-hybrid", seed=0, **changes):
+    return make_model(defense, seed, **{"preset": "paper", "arch": "resnet20"} | changes)
+
+
+def make_study(*records, name="table2", **changes):
+    """A study of these records, as if it were written for CIFAR-10."""
+
+    def measure(record):
+        attack = getattr(record, "attack", "transfer-matrix")
+        facts = record.model_dump(include={"eps", "norm"}) | {"images": record.images}
+        return Measure(attack=attack, method=attack, detail="", written_eps=record.eps, **facts)
+
+    found = collect(*records)
+    measured = [*found.results, *found.matrices]
+    measures = list(dict.fromkeys(map(measure, measured)))
+    entries = [
+        Entry(
+            series=model.series,
+            facts={"label": model.label},
+            written=Written(
+                dataset="cifar10", defense=model.defense, arch="resnet20", members=3, settings={}
+            ),
+            models=[model.id],
+            records=[
+                [r.id for r in measured if r.model == model.id and measure(r) == each]
+                for each in measures
+            ],
+        )
+        for model in found.models.values()
+    ]
+    fields = {"title": "A study", "description": "", "layout": "table", "timing": False}
+    fields |= {"published": "table2", "notes": []}
+    fields["blocks"] = [Block(dataset="cifar10", measures=measures, entries=entries)]
+    return StudyRecord(name=name, **fields | changes)
+
+
+def shown(study, *records):
+    (section,) = study_sections([study], collect(*records))
+    return section
+
+
+def grid(table):
+    return [[str(cell) for cell in row.cells] for row in table.rows]
+
+
+def save(root, studies, *records):
+    store = write_store(root, *records)
+    for study in studies:
+        write_sealed(store.studies / f"{study.name}.json", study)
+    return store
+
+
+def test_ours_the_published_figure_and_their_difference():
+    records = (model := paper_model()), make_result(model, "pgd", HALF)
+    ours, beside = shown(make_study(*records), *records).items
+    assert grid(ours) == [["pgd", "0.01", "50.0"]]
+    assert [row[2:] for row in grid(beside)] == [
+        ["ours", "50.00"],
+        ["published", "48.48 ± 0.09"],
+        ["difference", "1.52"],
+    ]
+    assert "not comparable" not in " ".join([beside.title, *beside.footnotes]).lower()
+
+
+@pytest.mark.parametrize(
+    ("of_model", "of_result", "reason"),
+    [
+        ({"preset": "quick"}, {}, "the quick preset"),
+        ({"data": make_data("digits")}, {}, "ours is on digits"),
+        ({"data": make_data(official=False)}, {}, "not the official split"),
+        ({"changed": {"train.epochs": 20}}, {}, "train.epochs=20"),
+        ({"rule": "vote"}, {}, "combined by vote"),
+        ({"defense": "trs"}, {}, "its author's CIFAR weights"),
+        ({}, {"shortened": True}, "shortened"),
+        ({}, {"changed": {"pgd.steps": 99}}, "pgd.steps=99"),
+        ({}, {"outcomes": "sb"}, "of 2 images"),
+    ],
+)
+def test_what_is_not_comparable_says_why(of_model, of_result, reason):
+    model = paper_model(**of_model)
+    result = make_result(model, **{"outcomes": HALF} | of_result)
+    _, beside = shown(make_study(model, result), model, result).items
+    assert "Not comparable" in beside.title
+    assert any(reason in note for note in beside.footnotes if note.startswith("≠"))
+
+
+def test_a_missing_result_is_an_empty_cell_and_never_the_published_value():
+    adp, fdt = paper_model("adp"), paper_model()
+    records = adp, make_result(adp, "pgd", HALF), fdt, make_result(fdt, "pgd", HALF)
+    section = shown(make_study(*records), *records[:2])
+    ours, beside = section.items
+    assert grid(ours) == [["pgd", "0.01", "50.0", ""]]
+    assert [row[-1] for row in grid(beside)] == ["", "48.48 ± 0.09", ""]
+    assert section.findings[0].startswith("1 of 2 results are missing")
+
+
+def test_the_paper_repeats_its_main_result_in_four_tables():
+    tables = published_tables()
+    repeats = tables["table1"][0], tables["table2"][6], tables["table8"][1], tables["table9"][1]
+    rows = ("clean", None), ("fgsm", 0.02), ("pgd", 0.02), ("autoattack", 0.02)
+    for line in repeats:
+        assert [line.figures[row].value for row in rows] == [90.20, 58.04, 20.01, 19.42]
+
+
+def test_no_published_accuracy_rises_with_the_budget():
+    for line in (line for lines in published_tables().values() for line in lines):
+        for (attack, eps), cell in line.figures.items():
+            if eps == 0.01:
+                assert cell.value >= getattr(line.figures.get((attack, 0.02)), "value", 0)
+
+
+def test_merged_stores_add_their_seeds_to_a_study(tmp_path):
+    for seed, outcomes in enumerate(["sbbb", "sssb"]):
+        records = (model := paper_model(seed=seed)), make_result(model, "pgd", outcomes)
+        save(tmp_path / str(seed), [make_study(*records)], *records)
+    merged = Collection.load([tmp_path / "0", tmp_path / "1"])
+    (section,) = study_sections(read_studies(merged), merged)
+    assert grid(section.items[0]) == [["pgd", "0.01", "50.0 ± 25.0"]]
+
+
+def test_figures_draw_the_measured_numbers():
+    model = paper_model()
+    results = make_result(model, "pgd", "ssb-"), make_result(model, "pgd", "sbb-", eps=0.02)
+    records = model, *results, make_matrix(model)
+
+    def panel(layout):
+        return shown(make_study(*records, layout=layout), *records).items[0].panels[0]
+
+    (budgets,), (tradeoff,) = panel("budgets").curves, panel("tradeoff").curves
+    assert (budgets.x, budgets.y) == ([0, 0.01, 0.02], [75, 50, 25])
+    assert (tradeoff.x, tradeoff.y) == ([75], [50])
+    assert panel("transfer").values[0][1] == pytest.approx(100 * (1 - 11 / 80))
+
+
+def test_every_layout_compiles_under_any_name_and_a_damaged_study_is_named(tmp_path, compiled):
+    records = [*make_run(paper_model()), *make_run(paper_model("adp", label=AWKWARD))]
+    layouts = {"table2": "table", "main": "transposed", "cost": "budgets", "empty": "table"}
+    studies = [
+        make_study(*records, name=name, layout=layout, title=AWKWARD, timing=True)
+        for name, layout in layouts.items()
+    ]
+    studies[-1] = make_study(*make_run(paper_model("gal")), name="empty", layout="transfer")
+    store = save(tmp_path, studies, *records)
+    (store.studies / "cut.json").write_text("{")
+    page = write_report(Collection.load([tmp_path]), store.report).read_text(encoding="utf-8")
+    assert "cut.json" in page
+    assert "<i>" not in page
+    inputs = re.findall(r"\\input{(.*)\.tex}", (store.report / "main.tex").read_text())
+    assert {"table2", "table2-published", "study-main", "study-cost"} <= set(inputs)
+    assert "48.48" not in (store.report / "table2.tex").read_text()
+    text = compiled(store.report)
+    assert f"{AWKWARD}: accuracy" in text
+    assert "48.48" in text
