@@ -30,13 +30,16 @@ def estimate(units: Sequence[Unit], device: torch.device, store: Store) -> dict[
         return None
 
     times = {}
+    obstacles: dict[str, Unit] = {}
     with seeded(0, device):
         for unit in units:
             try:
                 if (taken := seconds(unit)) is not None:
                     times[unit.key] = taken
             except Exception as error:  # A plug-in may not work on noise, or in a small form.
-                store.tell(f"Could not time '{unit.title}': {error!r}")
+                obstacles.setdefault(repr(error), unit)
+    for obstacle, unit in obstacles.items():
+        store.tell(f"Could not time '{unit.title}' and its like: {obstacle}")
     return times
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from bench.errors import BenchError, InputError
 
 COMMANDS = ("sbatch", "srun", "squeue", "scancel")
+USER_VARIABLES = ("SLURM_CONF", "SBATCH_", "SUBMITIT_PREEMPT_SIGNAL")
 MAX_REQUEUES = 100
 SECONDS_TO_ANSWER = 60
 
@@ -80,9 +81,9 @@ def _outside_any_job() -> Iterator[None]:
     """This command may itself be a job, whose resources must not pass on to those it submits."""
     from submitit.helpers import clean_env
 
-    which_cluster = {name: text for name, text in os.environ.items() if "SLURM_CONF" in name}
+    own = {name: text for name, text in os.environ.items() if name.startswith(USER_VARIABLES)}
     with clean_env():
-        os.environ.update(which_cluster)
+        os.environ.update(own)
         yield
 
 

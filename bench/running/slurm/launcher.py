@@ -116,7 +116,7 @@ class Campaign:
             self._submit_ready()
 
     def cancel(self) -> None:
-        if ids := [job.id for job in self.jobs]:
+        if ids := [job.id for job in self.jobs if self.backlog.unfinished(job.units.values())]:
             if self.slurm.cluster.cancel(ids):
                 self.reporter.say(f"Cancelled the Slurm jobs {', '.join(ids)}.")
             else:

@@ -1,0 +1,190 @@
+"""The Slurm launcher against a cluster in this process. tests/slurm has a real one."""
+
+import pickle
+import shutil
+import sys
+from dataclasses import replace
+from io import StringIO
+
+import pytest
+import torch
+from rich.console import Console
+
+from bench.errors import InputError
+from bench.job import Job
+from bench.placement import Placement
+from bench.running.errand import Event
+from bench.running.slurm import launcher as slurm_launcher
+from bench.running.slurm.cluster import RefusedError, Status
+from bench.running.slurm.journal import Journal
+from bench.running.slurm.launcher import Pace, Slurm
+from bench.running.slurm.options import job_options
+from bench.store import Store
+from tests.bench.running.toys import Toy, contents, failures, recording_reporter
+from tests.bench.support import CPU, plan
+
+
+class FakeCluster:
+    """Runs one job each time that it is asked. `fates` end the first jobs early, in this state."""
+
+    def __init__(self, fates=(), limit=99):
+        self.options = {"cpus-per-task": str(torch.get_num_threads())}
+        self.fates, self.limit = list(fates), limit
+        self.waiting, self.states, self.cancelled, self.most = {}, {}, [], 0
+
+    def submit(self, task, folder):
+        if len(self.waiting) >= self.limit:
+            raise RefusedError("too many jobs")
+        name = str(len(self.states) + 1)
+        self.waiting[name], self.states[name] = pickle.dumps(task), Status("PENDING")
+        self.most = max(self.most, len(self.waiting))
+        (folder / "log.out").touch()
+        return name
+
+    def statuses(self):
+        for name in list(self.waiting)[:1]:
+            task = pickle.loads(self.waiting.pop(name))
+            if self.fates:
+                Journal(task.journal).append(Event(kind="started", key=task.errand.parcel.keys[0]))
+                self.states[name] = Status(self.fates.pop(0))
+            else:
+                task()
+                self.states[name] = Status("COMPLETED")
+        return self.states
+
+    def cancel(self, ids):
+        self.cancelled += ids
+        return True
+
+
+def slurm_on(cluster, at_once=2):
+    return Slurm(cluster, CPU, at_once, pace=Pace(0, 0, 0))
+
+
+def launch(units, cluster, root, at_once=2):
+    return slurm_on(cluster, at_once).launch(units, Store(root), recording_reporter()[0])
+
+
+@pytest.fixture
+def one_job_for_all(monkeypatch):
+    monkeypatch.setattr(slurm_launcher, "job_of", lambda unit: "all")
+
+
+def test_jobs_give_what_one_process_does_and_an_ensembles_attacks_share_one(tmp_path):
+    evaluations = [plan("fdt-hybrid", attacks="fgsm,mora")]
+    local, job = (
+        Job(Placement(tmp_path / name, "cpu"), Console(quiet=True)) for name in ("local", "slurm")
+    )
+    job.launcher = slurm_on(cluster := FakeCluster())
+    assert len(job.execute(evaluations).records.results) >= 3
+    local.execute(evaluations)
+    assert contents(tmp_path / "slurm") == contents(tmp_path / "local")
+    assert len(cluster.states) == 1 + 1 + 3 + 1  # The surrogate, x′, the members, the attacks.
+    assert (cluster.most, cluster.cancelled) == (2, [])
+
+
+def test_a_failed_unit_stops_only_those_that_need_it(tmp_path, one_job_for_all):
+    units = [bad := Toy("bad", fate="fails"), Toy("lost", (bad,)), Toy("other")]
+    assert failures(launch(units, FakeCluster(), tmp_path)) == {"bad": "as asked", "other": None}
+
+
+def test_a_job_out_of_memory_fails_the_unit_that_it_was_on(tmp_path, one_job_for_all):
+    ends = failures(launch([Toy("big"), Toy("next")], FakeCluster(["OUT_OF_MEMORY"]), tmp_path))
+    assert "job 1 ended as OUT_OF_MEMORY" in ends["big"]
+    assert ends["next"] is None
+
+
+def test_a_cancelled_job_does_not_come_back(tmp_path, one_job_for_all):
+    ends = list(launch([Toy("a"), Toy("b")], cluster := FakeCluster(["CANCELLED"]), tmp_path))
+    assert ["CANCELLED" in end.failure for end in ends] == [True, True]
+    assert len(cluster.states) == 1
+
+
+@pytest.mark.parametrize(("times", "succeeds"), [(3, True), (4, False)])
+def test_a_job_that_slurm_ends_without_a_requeue_is_submitted_again(tmp_path, times, succeeds):
+    (end,) = launch([Toy("a")], FakeCluster(["PREEMPTED"] * times), tmp_path)
+    assert (end.failure is None) == succeeds
+
+
+def test_a_limit_on_jobs_slows_the_run_and_a_first_refusal_ends_it(tmp_path):
+    units = [Toy(name) for name in "abcd"]
+    with pytest.raises(RefusedError):
+        list(launch(units, FakeCluster(limit=0), tmp_path))
+    ends = launch(units, FakeCluster(limit=1), tmp_path, at_once=4)
+    assert failures(ends) == dict.fromkeys("abcd")
+
+
+def test_stopping_cancels_the_jobs_that_are_left(tmp_path):
+    ends = launch([Toy(name) for name in "abc"], cluster := FakeCluster(), tmp_path, at_once=3)
+    next(ends)
+    ends.close()
+    assert cluster.cancelled == ["2", "3"]
+
+
+def test_a_full_disk_stops_the_run(tmp_path):
+    with pytest.raises(OSError, match="No space left"):
+        list(launch([Toy("a", fate="full disk"), Toy("b")], cluster := FakeCluster(), tmp_path))
+    assert "2" in cluster.cancelled
+
+
+def test_a_journal_is_read_by_whole_lines(tmp_path):
+    journal, line = Journal(tmp_path / "events"), Event(kind="said", text="é\n").line()
+    journal.path.write_bytes(line[:9])
+    assert journal.news() == []
+    journal.path.write_bytes(line + line)
+    assert [event.text for event in journal.news()] == ["é\n", "é\n"]
+    assert journal.news() == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "device", "kind", "gres"),
+    [
+        ({}, None, "cpu", None),
+        ({}, "cuda", "cuda", "gpu:1"),
+        ({"gres": "gpu:a100:1"}, None, "cuda", "gpu:a100:1"),
+        ({"gpus_per_node": "1"}, "cuda", "cuda", None),
+    ],
+)
+def test_jobs_ask_for_a_gpu_once(typed, device, kind, gres):
+    options, chosen = job_options(typed, device)
+    assert (chosen.type, options.get("gres")) == (kind, gres)
+
+
+def test_the_users_memory_replaces_ours():
+    assert "mem" not in job_options({"--Mem_Per_CPU": "2G"}, None)[0]
+
+
+ON_SLURM = Placement(launcher="slurm")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"slurm": {"comment": "a\necho b"}}, "line break"),
+        ({"slurm": {"a\necho b": "c"}}, "long options"),
+        ({"slurm": {"p": "gpu"}}, "long options"),
+        ({"slurm": {"output": "x"}}, "cannot be set"),
+        ({"slurm": {"cpus-per-task": "many"}}, "whole number"),
+        ({"device": "cuda:0,cuda:1"}, "cpu or cuda"),
+        ({}, "needs Slurm's sbatch"),
+    ],
+)
+def test_bad_flags_are_refused(monkeypatch, flags, cause):
+    pytest.importorskip("submitit")
+    monkeypatch.setattr(shutil, "which", lambda command: None)
+    with pytest.raises(InputError, match=cause):
+        Job(replace(ON_SLURM, **flags), Console())
+
+
+def test_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    with pytest.raises(InputError, match=r"pip install '\.\[slurm\]'"):
+        Job(ON_SLURM, Console())
+
+
+def test_a_login_node_needs_no_gpu(monkeypatch):
+    pytest.importorskip("submitit")
+    monkeypatch.setattr(shutil, "which", lambda command: command)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    job = Job(replace(ON_SLURM, device="cuda"), Console(file=StringIO()))
+    assert job.choose_preset(None).name == "paper"
