@@ -36,6 +36,8 @@ def command(
     from bench.gate import checking, output
     from reports.text import counted
 
+    if tolerance is not None and not 0 <= tolerance <= 100:
+        raise InputError(f"--tolerance is in points of accuracy, from 0 to 100, not {tolerance:g}.")
     baseline, stores = baseline.expanduser(), out or [options.DEFAULT_STORE]
     tell = partial(typer.echo, err=True)
     if update:

@@ -34,6 +34,9 @@ class Tolerances(Strict):
     steps: Amount | None = None
     transfer: Percent | None = None
 
+    def with_accuracy(self, points: float | None) -> "Tolerances":
+        return self if points is None else self.model_copy(update={"accuracy": points})
+
 
 class Score(Strict):
     attack: str
@@ -95,7 +98,13 @@ class Entry(Strict):
 class Baseline(Strict):
     format: Annotated[int, Field(ge=1)]
     tolerances: Tolerances = Tolerances()
+    tolerances_by_label: dict[str, Tolerances] = {}
+    """For a model that varies more than the rest; what is not given here stays as above."""
     models: Annotated[list[Entry], Field(min_length=1)]
+
+    def tolerances_of(self, label: str) -> Tolerances:
+        own = self.tolerances_by_label.get(label, Tolerances())
+        return self.tolerances.model_copy(update=own.model_dump(exclude_unset=True))
 
 
 def entries_of(collection: Collection) -> list[Entry]:

@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from bench import names
 from bench.errors import InputError
@@ -23,18 +23,24 @@ def read_baseline(path: Path) -> Baseline:
     if isinstance(version := data.get("format"), int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, which needs a newer fdt-bench.")
     try:
-        return Baseline.model_validate(data)
+        baseline = Baseline.model_validate(data)
     except ValidationError as error:
         raise InputError(f"{path}: {_explain(error)}") from error
+    labels = dict.fromkeys(entry.label for entry in baseline.models)
+    for label in baseline.tolerances_by_label.keys() - labels:
+        raise InputError(f"{path}: at tolerances_by_label: {_suggest(label, labels, 'label')}")
+    return baseline
 
 
-def write_baseline(path: Path, entries: Sequence[Entry], tolerances: Tolerances) -> None:
+def write_baseline(path: Path, baseline: Baseline) -> None:
     """A line for each fact and each result, in a fixed order, with no times and no paths."""
-    ordered = sorted(entries, key=lambda entry: (entry.description, entry.variant))
+    ordered = sorted(baseline.models, key=lambda entry: (entry.description, entry.variant))
     models = ",\n".join(map(_entry_text, ordered))
+    own = baseline.model_dump(exclude_unset=True).get("tolerances_by_label")
+    by_label = f'  "tolerances_by_label": {_line(own)},\n' if own else ""
     text = (
         f'{{\n  "format": {FORMAT},\n'
-        f'  "tolerances": {_line(tolerances.model_dump(exclude_none=True))},\n'
+        f'  "tolerances": {_line(baseline.tolerances.model_dump(exclude_none=True))},\n{by_label}'
         f'  "models": [\n{models}\n  ]\n}}\n'
     )
     write_bytes(path.resolve(), text.encode())
@@ -81,8 +87,14 @@ def _explain(error: ValidationError) -> str:
     place = ".".join(map(str, first["loc"]))
     if first["type"] != "extra_forbidden":
         return f"at {place}: {first['msg']}."
-    owner = {0: Baseline, 1: Tolerances, 2: Entry}.get(len(parents), Score)
+    owner: type[BaseModel] = Tolerances if parents else Baseline
+    if parents[:1] == ["models"]:
+        owner = Score if "results" in parents else Entry
+    return f"at {place}: {_suggest(str(key), owner.model_fields, 'key')}"
+
+
+def _suggest(name: str, known: Iterable[str], kind: str) -> str:
     try:
-        return f"at {place}: write the key as '{names.match(str(key), owner.model_fields, 'key')}'."
+        return f"write the {kind} as '{names.match(name, known, kind)}'."
     except InputError as unknown:
-        return f"at {place}: {unknown}"
+        return str(unknown)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench.gate.baseline import DIGITS, TRANSFER_MATRIX, Entry, Score, Tolerances
+from bench.gate.baseline import DIGITS, TRANSFER_MATRIX, Baseline, Entry, Score, Tolerances
 from reports.text import differing, flattened
 
 
@@ -36,10 +36,9 @@ class Comparison:
         return [check for check in self.checks if check.failure]
 
 
-def compare(
-    expected: Sequence[Entry], found: Sequence[Entry], tolerances: Tolerances
-) -> Comparison:
-    """`found` has the newest models first."""
+def compare(baseline: Baseline, found: Sequence[Entry], points: float | None = None) -> Comparison:
+    """`found` has the newest models first. `points` replaces every tolerance of accuracy."""
+    expected = baseline.models
     rivals = Counter(entry.description for entry in expected)
     checks: list[Check] = []
     unchecked = sum(len(entry.results) for entry in found)
@@ -51,6 +50,7 @@ def compare(
             wanted = ", ".join(_facts(old).values())
             own = [Check("model", failure=f"Missing: the store has no {old.label} with {wanted}.")]
         else:
+            tolerances = baseline.tolerances_of(old.label).with_accuracy(points)
             own = [_check_score(score, old, new, tolerances) for score in old.results]
             own += _check_mechanism(old, new, tolerances)
             own += _check_twins(old, new, found)

@@ -45,6 +45,7 @@ def test_a_reformatted_file_means_the_same(path):
         ('"accuracy": 1.0', '"accuracy": true', "at tolerances.accuracy"),
         ('"accuracy": 1.0', '"accuracy": 1,5', "line 3"),
         ('"percent": 60.0', '"percent": "60%"', "at models.0.results.0.percent"),
+        ('"models"', '"tolerances_by_label": {"Muller": {}}, "models"', "mean 'Müller'?"),
         ('"format": 1', '"format": 2', "newer fdt-bench"),
         ('  "models"', '<<<<<<< HEAD\n  "models"', "line 4"),
     ],

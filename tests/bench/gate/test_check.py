@@ -84,6 +84,19 @@ def test_the_flag_overrides_the_files_tolerance(gate):
     assert gate(records(), records(49), "--tolerance", 0, tolerances={"accuracy": 5}).code == 1
 
 
+def test_a_label_may_have_tolerances_of_its_own_and_an_update_keeps_them(tmp_path):
+    path = tmp_path / "baseline.json"
+    write_store(tmp_path, *records(), *records(defense="trs"))
+    command("check", path, "--update", "--out", tmp_path)
+    own = {"tolerances_by_label": {"trs": {"accuracy": 10}, "adp": {"loss": 1}}}
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | own))
+    command("check", path, "--update", "--out", tmp_path, "--tolerance", 3)
+    assert own.items() <= json.loads(path.read_bytes()).items()
+    write_store(tmp_path / "new", *records(48), *records(42, defense="trs"))
+    assert command("check", path, "--out", tmp_path / "new").code == 0
+    assert "1 of 3" in command("check", path, "--out", tmp_path / "new", "--tolerance", 5).text
+
+
 @pytest.mark.parametrize(("newest", "code"), [(10, 1), (60, 0)])
 def test_the_newest_weights_of_a_label_count(gate, newest, code):
     again = records(newest, series="again", provenance=LATER)
