@@ -1,0 +1,48 @@
+"""Measure how far our gate's numbers move with the thread count and the CPU's instructions.
+
+Prints each number's range over the variants below. It takes a few minutes.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from bench.gate.baseline import TRANSFER_MATRIX, entries_of
+from reports.collection import Collection
+
+VARIANTS = [
+    {"OMP_NUM_THREADS": "1"},
+    {"OMP_NUM_THREADS": "2"},
+    {"OMP_NUM_THREADS": "1", "ATEN_CPU_CAPABILITY": "default"},
+    {"OMP_NUM_THREADS": "1", "ONEDNN_MAX_CPU_ISA": "AVX", "MKL_CBWR": "COMPATIBLE"},
+    {"OMP_NUM_THREADS": "2", "ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41"},
+]
+MEASURE = "import run, sys; [part(f'{sys.argv[1]}/{name}') for name, part in run.PARTS.items()]"
+
+
+def main():
+    values = defaultdict(list)
+    for variant in VARIANTS:
+        with tempfile.TemporaryDirectory() as out:
+            # Waiting threads that spin would starve a busy machine.
+            environment = os.environ | variant | {"OMP_WAIT_POLICY": "passive"}
+            command = [sys.executable, "-c", MEASURE, out]
+            subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
+            for store in Path(out).iterdir():
+                for entry in entries_of(Collection.load([store])):
+                    for name, value in entry.measures.items():
+                        values[store.name, name, entry.label].append(value)
+                    for score in entry.results:
+                        name = "transfer" if score.attack == TRANSFER_MATRIX else "accuracy"
+                        values[store.name, name, f"{entry.label}, {score.title}"].append(
+                            score.percent
+                        )
+    for (part, name, where), seen in sorted(values.items()):
+        print(f"{part:10} {name:20} {max(seen) - min(seen):8.4f}  {where}: {seen}")
+
+
+if __name__ == "__main__":
+    main()
