@@ -106,6 +106,10 @@ class _ByName(Attack):
         return getattr(evasion, self.art_name)(classifier, **arguments)
 
 
+def art_class_names() -> list[str]:
+    return [name for name, value in vars(evasion).items() if isinstance(value, type)]
+
+
 def art_attack_names() -> list[str]:
     """The names that `art_attack` accepts."""
     return sorted(name for name in vars(evasion) if _objection(name) is None)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import torch
 from rich.console import Console
 from torch import nn
 
@@ -138,6 +139,7 @@ def _answer(
     request: TrainRequest | EvalRequest, placement: Placement, quiet: bool
 ) -> "pandas.DataFrame":
     job = Job(placement, Console(stderr=True, quiet=quiet))
-    outcome = job.execute(job.plan(request, job.choose_preset(request.preset)))
+    with torch.inference_mode(False):  # The caller may have switched gradients off.
+        outcome = job.execute(job.plan(request, job.choose_preset(request.preset)))
     outcome.raise_failures()
     return to_frame(result_rows(outcome.records))

@@ -117,9 +117,11 @@ def load_class(contract: type, origin: Origin) -> Any:
 
 def _find(contract: type, reference: Any, also: Sequence[str]) -> Origin:
     if contract is Attack and isinstance(reference, str) and reference[:4].lower() == ART_PREFIX:
-        from attacks.art_by_name import art_attack_names
+        from attacks.art_by_name import art_attack_names, art_class_names
 
-        name = ART_PREFIX + names.match(reference[4:], art_attack_names(), "ART attack")
+        # One that ART has and we cannot run is refused with its reason when it loads.
+        known = names.find(reference[4:], art_class_names())
+        name = ART_PREFIX + (known or names.match(reference[4:], art_attack_names(), "ART attack"))
         return Origin(name, name, name)
     return REGISTRIES[contract].find(reference, also)
 

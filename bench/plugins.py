@@ -57,7 +57,8 @@ class Registry:
             return Origin(name, name, name)
         point = self.installed()[name]
         version = point.dist.version if point.dist else None
-        return Origin(name, name, name, digest([version, _given(self._load_point(point)).source]))
+        source = _given(self._load_point(point)).source
+        return Origin(name, name, name, digest([point.value, version, source]))
 
     def load(self, origin: Origin) -> Any:
         if not isinstance(origin.reference, str):

@@ -10,7 +10,13 @@ from torch import Tensor, nn
 
 from attacks.steps import jitter, sign_ascent
 from defenses.contract import Batch, Defense, Task
-from defenses.gradients import evaluating, losses_and_gradients, pairwise_cosines, require_pairs
+from defenses.gradients import (
+    FixedBatchNorm,
+    evaluating,
+    losses_and_gradients,
+    pairwise_cosines,
+    require_pairs,
+)
 from defenses.recipe import NonNegative, Share
 
 # The published λ_b weighs gradients of the mean loss of 128 images, whatever our batch is.
@@ -58,7 +64,7 @@ class Trs(Defense):
     ) -> Tensor:
         """The images near `x` at which the members' gradients are largest."""
         delta = self.delta_start + (self.delta_end - self.delta_start) * progress
-        with evaluating(*members):
+        with evaluating(*members), FixedBatchNorm():
             return sign_ascent(
                 lambda near: mean_square(losses_and_gradients(members, near, y)[1]),
                 x,

@@ -42,3 +42,9 @@ def cli(capsys, tmp_path, monkeypatch):
         return ended
 
     return run
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing the figures takes longer than a smoke run."""
+    monkeypatch.setattr("bench.cli.work.write_report", lambda *_: None)

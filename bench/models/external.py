@@ -33,7 +33,7 @@ class Loaded:
     members: list[nn.Module]
     arch: str
     source: str | None = None
-    """A digest of the code that defines the network."""
+    """Identifies the code that defines the network."""
     rule: str | None = None
     """The one that a factory's own `Ensemble` has."""
     unnormalised: bool = False
@@ -66,7 +66,7 @@ def load_external(reference: str, loading: Loading, sample: Tensor) -> Loaded:
     if reference.startswith(zoo.PREFIX):
         name = reference.removeprefix(zoo.PREFIX)
         model = zoo.load_zoo_model(name, loading.facts.name, loading.norm, loading.model_dir)
-        loaded = Loaded([_prepared(model, loading)], type(model).__name__)
+        loaded = Loaded([_prepared(model, loading)], type(model).__name__, name)
     elif located := plugin_files.split_reference(reference):
         loaded = _from_factory(*located, loading)
     else:
@@ -111,7 +111,8 @@ def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
     if not models or not all(isinstance(model, nn.Module) for model in models):
         raise InputError(f"{path.name}:{name} must return an nn.Module, or a list of them.")
     members = [_prepared(model, loading) for model in models]
-    return Loaded(members, type(models[0]).__name__, plugin_files.source_digest(path), rule)
+    source = f"{plugin_files.source_digest(path)}:{name}"
+    return Loaded(members, type(models[0]).__name__, source, rule)
 
 
 def _prepared(model: nn.Module, loading: Loading) -> nn.Module:

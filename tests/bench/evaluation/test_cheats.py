@@ -1,0 +1,95 @@
+"""Models that only look robust are broken or flagged, through `bench eval` as a user runs it."""
+
+import pytest
+
+import bench
+from tests.bench.support import row, run
+
+MODELS = """
+import torch
+import bench
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.ensemble, self.call = bench.load_ensemble("vanilla", out={out!r}), call
+
+    def forward(self, x):
+        return self.call(self.ensemble, x)
+
+def honest(): return Wrapped(lambda f, x: f(x))
+def probabilities(): return Wrapped(lambda f, x: f(x).softmax(1))
+def scaled(): return Wrapped(lambda f, x: 1000 * f(x))
+def detached(): return Wrapped(lambda f, x: f(x.detach()))
+def rounded(): return Wrapped(lambda f, x: f((x * 255).round() / 255))
+def noisy(): return Wrapped(lambda f, x: f(x) + 0.5 * torch.randn(len(x), 10))
+def voting():
+    def vote(f, x):
+        return sum(torch.eye(10)[m(x).argmax(1)] for m in f.members) / len(f.members)
+    return Wrapped(vote)
+"""
+
+
+@pytest.fixture(scope="module")
+def evaluate(tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs")
+    run(out, attack="clean", members=2, epochs=4)
+    (out / "models.py").write_text(MODELS.format(out=str(out)))
+
+    def evaluate(name, attack="fgsm,bim,mora", **settings):
+        settings = {"mora.steps": 20, "mora.betas": 0.5} if "mora" in attack else settings
+        options = {"attack": attack, "eps": 0.2, "images": 48, "settings": settings}
+        model = f"{out}/models.py:{name}"
+        return bench.evaluate(
+            model, dataset="digits", preset="paper", out=out, quiet=True, **options
+        )
+
+    return evaluate
+
+
+def test_an_honest_model_raises_no_alarm(evaluate):
+    frame = evaluate("honest")
+    assert set(frame.warnings) == {""}
+    assert row(frame, "worst-case").accuracy < 0.2 < 0.9 < row(frame, "clean").accuracy
+
+
+def test_probabilities_score_as_the_logits_do(evaluate):
+    frame = evaluate("probabilities")
+    assert list(frame.correct) == list(evaluate("honest").correct)
+    assert set(frame.warnings) == {""}
+
+
+@pytest.mark.parametrize(
+    ("cheat", "warning"),
+    [
+        ("scaled", "saturated-outputs"),
+        ("detached", "zero-gradients"),
+        ("rounded", "zero-gradients"),
+        ("voting", "zero-gradients"),
+    ],
+)
+def test_masked_gradients_are_flagged_beside_the_worst_case(evaluate, cheat, warning):
+    assert warning in row(evaluate(cheat), "worst-case").warnings
+
+
+def test_scaled_logits_fool_the_papers_attack_but_not_the_worst_case(evaluate):
+    honest, scaled = evaluate("honest"), evaluate("scaled")
+    assert row(scaled, "bim").correct > row(honest, "bim").correct + 20
+    assert row(scaled, "worst-case").correct <= row(honest, "worst-case").correct + 2
+
+
+def test_output_noise_is_flagged_and_broken(evaluate):
+    worst = row(evaluate("noisy", "bim", **{"bim.steps": 10}), "worst-case")
+    assert "randomised" in worst.warnings
+    assert worst.correct <= row(evaluate("honest"), "bim").correct + 4
+
+
+def test_a_black_box_that_beats_the_gradients_is_stored_as_a_warning(evaluate):
+    frame = evaluate("rounded", "bim,spsa", **{"spsa.steps": 30, "spsa.samples": 32})
+    assert "black-box-wins" in row(frame, "bim").warnings
+    assert row(frame, "worst-case").correct < row(frame, "bim").correct - 10
+
+
+def test_too_few_steps_are_flagged(evaluate):
+    frame = evaluate("honest", "fgsm,bim", **{"bim.steps": 2})
+    assert {"unconverged", "one-step-wins"} <= set(row(frame, "bim-short").warnings.split(";"))

@@ -1,0 +1,199 @@
+"""`bench eval` and `--init` on files as people save them."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import bench
+from bench.data import DataSource, load
+from bench.models import zoo
+from tests.bench.support import row, run
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs")
+    frame = run(out, images=200)
+    return out, frame, bench.load_ensemble("vanilla", out=out)
+
+
+def evaluate(model, out, **options):
+    defaults = {"dataset": "digits", "preset": "smoke", "attack": "fgsm", "images": 200}
+    return bench.evaluate(model, out=out, quiet=True, **defaults | options)
+
+
+def scores(frame):
+    return list(frame.correct), list(frame.member_accuracies)
+
+
+def saved(path, content):
+    if path.suffix == ".safetensors":
+        safetensors.torch.save_file({k: v.contiguous() for k, v in content.items()}, path)
+    else:
+        torch.save(content, path)
+    return path
+
+
+def test_every_usual_form_scores_as_the_run_did(trained, tmp_path):
+    _, frame, ensemble = trained
+    states = [member.state_dict() for member in ensemble.members]
+    parallel = [{f"module.{key}": value for key, value in state.items()} for state in states]
+    forms = [
+        saved(tmp_path / "dverge.pth", {f"model{i}": state for i, state in enumerate(parallel)}),
+        saved(tmp_path / "whole é.safetensors", ensemble.state_dict()),
+        [
+            saved(tmp_path / f"{i}.pt", {"state_dict": s, "epoch": 9})
+            for i, s in enumerate(parallel)
+        ],
+    ]
+    for form in forms:
+        found = evaluate(form, tmp_path)
+        assert scores(found) == scores(frame)
+        assert (set(found.arch), set(found.members)) == ({"small-cnn"}, {3})
+
+
+def test_normalisation_can_be_given_and_is_asked_for(trained, tmp_path):
+    _, frame, ensemble = trained
+    files = [
+        saved(tmp_path / f"{i}.pt", m.model.state_dict()) for i, m in enumerate(ensemble.members)
+    ]
+    data = load(DataSource("digits"))
+    given = evaluate(files, tmp_path, mean=data.mean, std=data.std)
+    assert (scores(given), set(given.warnings)) == (scores(frame), {""})
+    assert "no-normalisation" in row(evaluate(files, tmp_path), "clean").warnings
+    wrong = evaluate(files, tmp_path, mean=1.0, std=1.0)
+    assert "near-chance" in row(wrong, "clean").warnings
+
+
+def test_one_of_our_runs_is_found_by_label_or_id(trained):
+    out, frame, _ = trained
+    for name in ("Vanilla", frame.model[0], frame.id[1][:8]):
+        assert list(evaluate(name, out).id) == list(frame.id)
+    voted = evaluate(frame.model[0], out, rule="vote", name="voted")
+    assert (set(voted.rule), set(voted.defense)) == ({"vote"}, {"vanilla"})
+    with pytest.raises(bench.InputError, match="Did you mean 'vanilla'"):
+        evaluate("vanila", out)
+    with pytest.raises(bench.InputError, match="trained on the images"):
+        evaluate("vanilla", out, split="val")
+
+
+def test_fine_tuning_starts_from_the_given_weights_and_needs_no_warm_start(trained, tmp_path):
+    *_, ensemble = trained
+    file = saved(tmp_path / "start.pt", ensemble.state_dict())
+    tuned = run(tmp_path, "dverge", init=file, settings={"dverge.lr": 1e-12}, epochs=1)
+    found = bench.load_ensemble("dverge", out=tmp_path)
+    torch.testing.assert_close(list(found.parameters()), list(ensemble.parameters()))
+    assert set(tuned.prerequisite_seconds) == {0}
+    with pytest.raises(bench.InputError, match="holds 3 members"):
+        run(tmp_path, init=file, members=4)
+
+
+def test_a_mismatch_names_the_keys(trained, tmp_path):
+    state = trained[2].members[0].state_dict()
+    state["model.extra"] = state.pop("model.1.bias")
+    state["model.13.bias"] = torch.zeros(7)
+    with pytest.raises(bench.InputError) as refusal:
+        evaluate(saved(tmp_path / "odd.pt", state), tmp_path)
+    for named in ("missing (1): 1.bias", "unexpected (1): extra", "13.bias is (7,) and not (10,)"):
+        assert named in str(refusal.value)
+
+
+def test_a_pickle_with_code_is_refused_and_never_run(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    with pytest.raises(bench.InputError, match="pickle with code"):
+        evaluate(saved(tmp_path / "model.pt", {"state_dict": Planted()}), tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".safetensors"])
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda whole: whole[: len(whole) // 2], "truncated"),
+        (lambda whole: b"", "truncated"),
+        (lambda whole: b"\n<!DOCTYPE html><title>Quota exceeded</title>", "web page"),
+        (lambda whole: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    ],
+)
+def test_a_spoilt_download_is_named_as_such(trained, tmp_path, suffix, spoil, cause):
+    file = saved(tmp_path / f"model{suffix}", trained[2].state_dict())
+    file.write_bytes(spoil(file.read_bytes()))
+    with pytest.raises(bench.InputError, match=cause):
+        evaluate(file, tmp_path)
+
+
+@pytest.fixture
+def cifar_like(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(256, size=(10, 32, 32, 3), dtype=np.uint8), rng.permutation(10)
+    np.savez(tmp_path / "cifar10.npz", x_train=x, y_train=y, x_test=x[:2], y_test=y[:2])
+    return {"dataset": "cifar10", "data_dir": tmp_path, "model_dir": tmp_path / "zoo"}
+
+
+def test_a_robustbench_model_runs_from_a_local_folder(cifar_like, tmp_path):
+    pytest.importorskip("timm", reason="needs the robustbench extra")
+    name = "Addepalli2022Efficient_RN18"
+    utils = zoo._import_robustbench().utils
+    torch.manual_seed(0)
+    network = utils.all_models[utils.BenchmarkDataset.cifar_10][utils.ThreatModel.Linf][name][
+        "model"
+    ]()
+    path = tmp_path / "zoo" / "cifar10" / "Linf" / f"{name}.pt"
+    path.parent.mkdir(parents=True)
+    data = np.load(tmp_path / "cifar10.npz")
+    x = torch.from_numpy(data["x_test"]).permute(0, 3, 1, 2) / 255
+    own_answers = network.eval()(x).argmax(1).numpy()
+    np.savez(tmp_path / "cifar10.npz", **{**data, "y_test": own_answers})
+
+    path.write_text("<html>Too many downloads</html>")
+    with pytest.raises(bench.InputError, match="web page"):
+        evaluate(f"robustbench:{name}", tmp_path, **cifar_like)
+    with pytest.raises(bench.InputError, match=f"Did you mean '{name}'"):
+        evaluate("robustbench:Addepalli2022Eficient_RN18", tmp_path, **cifar_like)
+    torch.save(network.state_dict(), path)
+    frame = evaluate(f"robustbench:{name}", tmp_path, **cifar_like)
+    assert (row(frame, "clean").correct, row(frame, "fgsm").label) == (2, name)
+    assert "autoattack" not in sys.modules
+
+
+def test_the_released_dverge_weights_fall_further_to_the_worst_case(real_data, tmp_path):
+    frame = evaluate(
+        real_data("checkpoints/dverge-3xresnet20.pth"),
+        tmp_path,
+        dataset=real_data("cifar10.npz"),
+        attack="fgsm,pgd,mora",
+        images=20,
+        preset="paper",
+        eps=0.01,
+        settings={"pgd.restarts": 1, "pgd.steps": 20, "mora.steps": 30, "mora.betas": "0.5,0.25"},
+    )
+    ladder = [row(frame, name).correct for name in ("clean", "fgsm", "pgd-short", "worst-case")]
+    assert ladder[0] >= 17
+    assert ladder[0] > ladder[1] > ladder[2] > ladder[3]
+    assert row(frame, "clean").warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("images", "fewest", "most"),
+    [(300, 265, 285), pytest.param(10_000, 9172, 9174, marks=pytest.mark.slow)],
+)
+def test_akamasters_resnet20_scores_as_published(real_data, tmp_path, images, fewest, most):
+    frame = evaluate(
+        real_data("checkpoints/akamaster-resnet20.th"),
+        tmp_path,
+        dataset=real_data("cifar10.npz"),
+        mean=(0.485, 0.456, 0.406),
+        std=(0.229, 0.224, 0.225),
+        attack="clean",
+        images=images,
+    )
+    clean = row(frame, "clean")
+    assert (clean.arch, clean.warnings) == ("resnet20-pad", "")
+    assert fewest <= clean.correct <= most
