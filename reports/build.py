@@ -40,6 +40,10 @@ OTHER_FILES = ("main", "results", "matrices")
 def write_report(collection: Collection, folder: Path) -> Path:
     """Write the report of these records, and of their stores' studies, and return its page."""
     sections = [each for each in _sections(collection) if each.items or each.findings]
+    return write_sections(collection, folder, sections)
+
+
+def write_sections(collection: Collection, folder: Path, sections: list[Section]) -> Path:
     subtitle = _subtitle(collection)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):

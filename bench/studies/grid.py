@@ -44,6 +44,7 @@ class Grid:
     def __init__(self, study: Study, folder: Path, flags: TrainRequest, preset: Preset) -> None:
         """`folder` is where the study's paths start; `flags` has only those typed as set."""
         self.study, self.folder, self.flags, self.preset = study, folder, flags, preset
+        self._other_data = "dataset" in flags.model_fields_set
         self.variants = [self._inherited(variant) for variant in study.variant or [Variant()]]
         self.changes: dict[str, None] = {}
         """What the flags made of the study, in words."""
@@ -58,25 +59,21 @@ class Grid:
 
     def _inherited(self, variant: Variant) -> Variant:
         study = self.study
-        _refuse_clash(variant.set, variant.sweep, "{} is both set and swept.")
-        _refuse_clash(study.set, study.sweep, "{} is both set and swept.")
-        typed = dict(self.flags.settings)
-        if self.flags.epochs:
-            typed["train.epochs"] = self.flags.epochs
-        varied = variant.set | variant.sweep | study.sweep
-        _refuse_clash(varied, typed, "The study varies {}, so no flag can set it.")
-        own = variant.set | variant.sweep
+        common, own = _fixed(study), _fixed(variant)
+        typed = self.flags.settings | _epochs(self.flags.epochs)
+        varied = own | variant.sweep
+        _refuse_clash(varied | study.sweep, typed, "The study varies {}, so no flag can set it.")
         keys = {key: getattr(study, key) for key in Keys.model_fields}
         if variant.model:
             keys |= {"defense": (), "arch": (), "members": (), "seeds": ()}
         keys |= {key: getattr(variant, key) for key in variant.model_fields_set}
-        keys["set"] = _without(study.set, own | typed) | variant.set
-        keys["sweep"] = _without(study.sweep, own) | variant.sweep
+        keys["set"] = _without(common, varied | typed) | own
+        keys["sweep"] = _without(study.sweep, varied) | variant.sweep
         return Variant.model_construct(**keys)
 
     def _axes(self, variant: Variant) -> list[Any]:
         datasets = variant.dataset or (DEFAULT.dataset,)
-        if "dataset" in self.flags.model_fields_set:
+        if self._other_data:
             datasets = (names.find(self._used_data.name, datasets) or datasets[0],)
         defenses = [
             defense
@@ -125,7 +122,7 @@ class Grid:
         fields: dict[str, Any] = {
             "dataset": self._dataset(dataset),
             "split": self.study.split,
-            "image_size": self.study.image_size,
+            "image_size": None if self._other_data else self.study.image_size,
             "arch": arch and self._reference(arch),
             "rule": variant.rule,
             "label": variant.name,
@@ -143,7 +140,7 @@ class Grid:
             fields["model_dir"] = variant.model_dir and self._path(variant.model_dir)
         else:
             fields |= {"defenses": [self._reference(str(defense))], "members": members}
-            fields |= {"epochs": variant.epochs, "init": list(map(self._path, variant.init))}
+            fields["init"] = list(map(self._path, variant.init))
         kind = EvalRequest if variant.model else TrainRequest
         fields |= self.flags.model_dump(include=self.flags.model_fields_set & {*kind.model_fields})
         fields["settings"] = settings | self.flags.settings
@@ -158,7 +155,7 @@ class Grid:
     ) -> tuple[dict[str, Any], dict[float, float]]:
         """The settings to use, and the study's ε by each ε to use."""
         written = catalogue().get(names.find(dataset, catalogue()) or "")
-        if not (variant.dataset and "dataset" in self.flags.model_fields_set):
+        if not (variant.dataset and self._other_data):
             return settings, {eps: eps for eps in variant.eps}
         used, all_named = self._used_data, " and ".join(Path(d).stem for d in variant.dataset)
         if len(variant.dataset) > 1 or not names.find(used.name, [all_named]):
@@ -194,6 +191,18 @@ class Grid:
             return self._reference(written)
         is_file = Path(written).suffix or (self.folder / written).is_file()
         return self._path(written) if is_file else written
+
+
+def _epochs(epochs: int | None) -> dict[str, Any]:
+    return {} if epochs is None else {"train.epochs": epochs}
+
+
+def _fixed(keys: Keys) -> dict[str, Any]:
+    """The settings with one value, `epochs` among them."""
+    _refuse_clash(keys.set, _epochs(keys.epochs), "{} is given twice, once as epochs.")
+    fixed = keys.set | _epochs(keys.epochs)
+    _refuse_clash(fixed, keys.sweep, "{} is both set and swept.")
+    return fixed
 
 
 def _overlap(one: str, other: str) -> bool:

@@ -16,7 +16,7 @@ from reports.facts import without_prefix
 from reports.grouping import grouped
 from reports.records import CLEAN, WORST_CASE
 from reports.studies.record import TRANSFER_MATRIX, Block, Entry, Measure, Written
-from reports.text import counted, flattened
+from reports.text import budget, counted, flattened
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,11 @@ def _facts(planned: Planned) -> dict[str, str]:
         facts["rule"] = f"rule={subject.rule}"
     # A name stands for its variant's settings. A swept one is shown even at its default.
     changed = {} if planned.run.request.label else subject.changed
-    settings = planned.swept | changed
-    return facts | flattened({_brief(key): value for key, value in settings.items()})
+    settings = {
+        _brief(key): budget(value) if isinstance(value, float) else value
+        for key, value in (planned.swept | changed).items()
+    }
+    return facts | flattened(settings)
 
 
 def _brief(key: str) -> str:

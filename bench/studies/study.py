@@ -15,7 +15,7 @@ from bench.request import Numbers
 from reports.studies.published import published_tables
 from reports.studies.record import StudyLayout
 
-MAX_BYTES = 2**20
+MAX_CHARACTERS = 1_000_000
 
 
 def _listed(value: Any) -> Any:
@@ -127,15 +127,13 @@ class Study(Keys):
 
 def read_study(path: Path) -> Study:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(f"it is past a study's limit of {MAX_CHARACTERS:,} characters.")
+        table = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror}.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"it is larger than a study's limit of {MAX_BYTES:,} bytes.")
-    try:
-        text = content.decode("utf-8-sig")
-        table = tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text. Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -71,7 +71,7 @@ def document(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     lines += [rf"{{\LARGE {escape(title)}\par}}\smallskip", escape(subtitle), r"\end{center}"]
     for section in sections:
         lines += ["", rf"\section{{{escape(section.title)}}}"]
-        lines += [rf"\textbf{{{escape(finding)}}}\par" for finding in section.findings]
+        lines += [rf"\textbf{{{escape(finding)}}}\par\nopagebreak" for finding in section.findings]
         lines += [escape(section.intro) + r"\par\nopagebreak" * bool(section.items), ""]
         names = [section.name] * bool(section.bundle)
         names += [item.name for item in section.items if item.name not in section.bundle]
@@ -96,7 +96,7 @@ def _tabular(part: Table) -> Iterator[str]:
     indices = range(len(part.columns))
     widths = column_widths(part, LINE_WIDTH)
     sides = ["r" if part.numeric(index) else "l" for index in indices]
-    tails = [part.longest_tail(index) for index in indices]
+    tails = [part.longest_suffix(index) for index in indices]
 
     def line(cells: Sequence[Cell], anchor: str) -> str:
         made = (
@@ -123,14 +123,15 @@ def _cell(cell: Cell, width: int, longest: Cell, stacking: str) -> str:
         lines = [_bold(escape(line), cell) for line in _lines(cell, width)]
         stacked = rf"\begin{{tabular}}{stacking}" + r"\\".join(lines) + r"\end{tabular}"
         return stacked if len(lines) > 1 else lines[0]
-    text = _bold(escape(cell.main), cell) + cell.spread.replace(" ± ", r"\,$\pm$\,")
-    if cell.tail == longest.tail:
-        return text + _tail(cell)
-    return text + rf"\rlap{{{_tail(cell)}}}\hphantom{{{_tail(longest)}}}"
+    text = _bold(escape(cell.main), cell)
+    if (len(cell.spread), cell.tail) == (len(longest.spread), longest.tail):
+        return text + _suffix(cell)
+    return text + rf"\rlap{{{_suffix(cell)}}}\hphantom{{{_suffix(longest)}}}"
 
 
-def _tail(cell: Cell) -> str:
-    return escape(cell.aside) + (rf"\textsuperscript{{{escape(cell.signs)}}}" if cell.marks else "")
+def _suffix(cell: Cell) -> str:
+    signs = rf"\textsuperscript{{{escape(cell.signs)}}}" if cell.marks else ""
+    return cell.spread.replace(" ± ", r"\,$\pm$\,") + escape(cell.aside) + signs
 
 
 def _bold(text: str, cell: Cell) -> str:

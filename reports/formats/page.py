@@ -25,7 +25,11 @@ def page(
     environment.filters["panel_title"] = panel_title
     environment.filters["kind"] = lambda panel: type(panel).__name__.lower()
     environment.filters["layout"] = lambda table: [
-        (table.numeric(index), len(table.longest_tail(index).signs))
+        (
+            table.numeric(index),
+            len(table.longest_tail(index).signs),
+            table.longest_suffix(index).spread,
+        )
         for index in range(len(table.columns))
     ]
     template = environment.get_template("page.html")

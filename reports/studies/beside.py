@@ -8,7 +8,7 @@ from reports.records import Model
 from reports.studies.measured import Measured
 from reports.studies.published import PAPER, Published, published_tables
 from reports.studies.record import Entry, Measure, StudyRecord
-from reports.studies.tables import TIME, accuracies, column_heading, row_heading
+from reports.studies.tables import TIME, accuracies, column_headings, one_budget, row_heading
 from reports.table import Cell, Mark, Row, Table
 from reports.text import assignments
 
@@ -36,81 +36,100 @@ class Pair:
         return Cell(value=difference, digits=2, marks=marks if self.reasons else ())
 
 
+@dataclass(frozen=True)
+class Heading:
+    """What names our line of a row, and what the paper's, which no scaling touches."""
+
+    ours: Sequence[Cell]
+    theirs: Sequence[Cell]
+
+
 def published_table(name: str, study: StudyRecord, block: Measured) -> Table | None:
     """Folded, unless it has other papers' models, which are in no other table."""
-    datasets = {entry.written.dataset for entry in block.entries}
-    lines = [
-        line
-        for line in published_tables().get(study.published or "", [])
-        if line.dataset in datasets
-    ]
-    others = [line for line in lines if not line.arch]
-    ours = [(e, line) for e in block.entries for line in lines if line.describes(e.written)]
-    used = [*(line for _, line in ours), *others]
-    measures = [m for m in accuracies(block) if any(line.accuracy(m).number for line in used)]
+    models = _models(study, block)
+    lines = [line for _, line in models]
+    measures = [m for m in accuracies(block) if any(line.accuracy(m).number for line in lines)]
     if not measures:
         return None
-
-    timed = study.timing and any(line.seconds.number for line in used)
+    timed = study.timing and any(line.seconds.number for line in lines)
     grid = [
         [_accuracy(block, entry, line, measure) for measure in measures]
         + [_time(block, entry, line)] * timed
-        for entry, line in ours
+        for entry, line in models
     ]
-    grid += [[Pair(Cell(), o.accuracy(m)) for m in measures] + [Pair(Cell(), Cell())] * timed
-             for o in others]  # fmt: skip
-    names = [*(block.heading(entry) for entry, _ in ours), *(Cell(line.model) for line in others)]
     compared = [pair for pairs in grid for pair in pairs if pair.compared]
     reasons = dict.fromkeys(reason for pair in compared for reason in pair.reasons)
     marks = (Mark("≠", "not comparable", "; ".join(reasons) + "."),) if reasons else ()
-    everywhere = all(pair.reasons for pair in compared)
-    in_cells = () if everywhere else marks
+    of_table, in_cells = (marks, ()) if all(pair.reasons for pair in compared) else ((), marks)
 
+    names = [block.heading(entry) if entry else Cell(line.model) for entry, line in models]
+    as_written = [_as_written(measure) for measure in measures]
+    our_budget = their_budget = ""
     if study.layout == "transposed":
-        headers, across = [Cell("Model")], [*map(column_heading, measures), *[Cell(TIME)] * timed]
-        rows = _rows([[name] for name in names], grid, in_cells)
+        headers, across = [Cell("Model")], column_headings(measures) + [Cell(TIME)] * timed
+        our_budget, their_budget = one_budget(measures), one_budget(as_written)
+        down = [
+            Heading([ours], [Cell(assignments(line.settings)) if line.settings else ours])
+            for ours, line in zip(names, lines, strict=True)
+        ]
+        rows = _rows(down, grid, in_cells)
     else:
         headers, across = [Cell("Attack"), Cell("ε")], names
-        down = [*map(row_heading, measures), *[[Cell(TIME), Cell()]] * timed]
+        down = list(map(Heading, map(row_heading, measures), map(row_heading, as_written)))
+        down += [Heading([Cell(TIME), Cell()], [Cell(TIME), Cell()])] * timed
         rows = _rows(down, list(zip(*grid, strict=True)), in_cells)
-    source = f"Table {used[0].table.removeprefix('table')}"
-    notes = [f"Published: {source} of {PAPER}, on {' and '.join(sorted(datasets))}."]
+    source = f"Table {lines[0].table.removeprefix('table')}"
+    datasets = " and ".join(dict.fromkeys(line.dataset for line in lines))
     return Table(
         name,
-        f"{study.title}: ours on {block.dataset} beside the paper's {source}.",
+        f"{study.title}: ours on {block.dataset}{our_budget}, beside the paper's {source} on "
+        f"{datasets}{their_budget}.",
         [*headers, Cell("Source"), *across],
         rows,
         row_headers=len(headers) + 1,
-        notes=[*notes, *dict.fromkeys(line.remark for line in used if line.remark)],
-        marks=(*block.marks, *(marks if everywhere else ())),
-        folded=not others,
+        notes=[f"Published in {PAPER}.", *dict.fromkeys(filter(None, (x.remark for x in lines)))],
+        marks=(*block.marks, *of_table),
+        folded=all(entry for entry, _ in models),
     )
 
 
+def _models(study: StudyRecord, block: Measured) -> list[tuple[Entry | None, Published]]:
+    """Each of our ensembles that the paper has, and then the other papers' models."""
+    lines = published_tables().get(study.published or "", [])
+    datasets = {entry.written.dataset for entry in block.entries}
+    ours = [(e, line) for e in block.entries for line in lines if line.describes(e.written)]
+    return [*ours, *((None, line) for line in lines if not line.arch and line.dataset in datasets)]
+
+
+def _as_written(measure: Measure) -> Measure:
+    changes = {"attack": measure.method, "detail": "", "eps": measure.written_eps}
+    return measure.model_copy(update=changes)
+
+
 def _rows(
-    headings: Sequence[Sequence[Cell]], grid: Sequence[Sequence[Pair]], marks: tuple[Mark, ...]
+    headings: Sequence[Heading], grid: Sequence[Sequence[Pair]], marks: tuple[Mark, ...]
 ) -> list[Row]:
     rows = []
     for heading, pairs in zip(headings, grid, strict=True):
         lines = {source: [pair.cell(source, marks) for pair in pairs] for source in SOURCES}
         filled = [source for source, cells in lines.items() if any(c.number for c in cells)]
-        rows += [
-            Row([*heading, Cell(source), *lines[source]], rule_above=source == filled[0])
-            for source in filled
-        ]
+        for source in filled:
+            named = heading.theirs if source == "published" else heading.ours
+            rows.append(Row([*named, Cell(source), *lines[source]], rule_above=source == filled[0]))
     return rows
 
 
-def _accuracy(block: Measured, entry: Entry, line: Published, measure: Measure) -> Pair:
-    series, condition = block.series(entry), block.condition(entry, measure)
-    if not (series and condition):
+def _accuracy(block: Measured, entry: Entry | None, line: Published, measure: Measure) -> Pair:
+    if not (entry and (series := block.series(entry))):
         return Pair(Cell(), line.accuracy(measure))
-    reasons = [*_other_model(series.first, line), *_other_attack(condition, measure)]
+    reasons = list(_other_model(series.first, line))
+    if condition := block.condition(entry, measure):
+        reasons += _other_attack(condition, measure)
     return Pair(block.accuracy(entry, measure), line.accuracy(measure), reasons)
 
 
-def _time(block: Measured, entry: Entry, line: Published) -> Pair:
-    if not (series := block.series(entry)):
+def _time(block: Measured, entry: Entry | None, line: Published) -> Pair:
+    if not (entry and (series := block.series(entry))):
         return Pair(Cell(), line.seconds)
     reasons = list(_other_model(series.first, line))
     if not all(PAPER_GPU in model.provenance.hardware for model in series.models):

@@ -55,7 +55,7 @@ def _section(name: str, study: StudyRecord, collection: Collection) -> Section:
             if beside := published_table(f"{stem}-published", study, block):
                 items.append(beside)
     bundle = [item.name for item in items if not (isinstance(item, Table) and item.folded)]
-    return Section(name, study.title, study.description, items, missing, bundle)
+    return Section(name, _title(name, study), study.description, items, missing, bundle)
 
 
 def _illustrated(
@@ -66,4 +66,9 @@ def _illustrated(
     items: list[Table | Figure] = [pictures, allocation] if pictures else [allocation]
     missing = [] if pictures else [f"The pictures are not in this store. {AGAIN}"]
     bundle = [item.name for item in items]
-    return Section(name, study.title, study.description, items, missing, bundle)
+    return Section(name, _title(name, study), study.description, items, missing, bundle)
+
+
+def _title(name: str, study: StudyRecord) -> str:
+    """With the name of its files."""
+    return study.title if study.title == name else f"{study.title} ({name})"

@@ -26,12 +26,12 @@ def accuracy_table(name: str, study: StudyRecord, block: Measured) -> Table:
     counts = {measure.images for measure in measures}
     mixed = len(counts) > 1
     images = "" if mixed else f"{counts.pop():,} images of "
-    caption = f"{study.title}: accuracy (%) on {images}{block.dataset}."
+    at = one_budget(measures) if study.layout == "transposed" else ""
+    caption = f"{study.title}: accuracy (%) on {images}{block.dataset}{at}."
     names = [block.heading(entry) for entry in block.entries]
     table = Table(name, caption, [], [], notes=[*notes, *study.notes], marks=block.marks)
     if study.layout == "transposed":
-        columns = [column_heading(measure, counted=mixed) for measure in measures]
-        columns += [Cell(TIME)] * study.timing
+        columns = column_headings(measures) + [Cell(TIME)] * study.timing
         rows = [Row(cells) for cells in zip(names, *lines, strict=True)]
         return replace(table, columns=[Cell("Model"), *columns], rows=rows)
 
@@ -57,10 +57,26 @@ def row_heading(measure: Measure) -> list[Cell]:
     return [Cell(measure.attack, measure.detail), Cell(threat(measure), value=measure.eps)]
 
 
-def column_heading(measure: Measure, *, counted: bool = False) -> Cell:
-    eps = threat(measure) and f"ε\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{threat(measure)}"
-    details = [measure.detail, eps, f"{measure.images:,} images" * counted]
-    return Cell(measure.attack, ", ".join(filter(None, details)))
+def column_headings(measures: Sequence[Measure]) -> list[Cell]:
+    """Without what the caption says."""
+    one_count = len({measure.images for measure in measures}) == 1
+    headings = []
+    for measure in measures:
+        eps = "" if one_budget(measures) else threat(measure)
+        images = "" if one_count else f"{measure.images:,} images"
+        details = filter(None, [measure.detail, eps and _unbroken(f"ε = {eps}"), images])
+        headings.append(Cell(measure.attack, ", ".join(details)))
+    return headings
+
+
+def one_budget(measures: Sequence[Measure]) -> str:
+    """A few words for a caption, if all bounded attacks have the same budget."""
+    budgets = set(filter(None, map(threat, measures)))
+    return f" at ε = {budgets.pop()}" if len(budgets) == 1 else ""
+
+
+def _unbroken(text: str) -> str:
+    return text.replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _starts_a_part(measures: Sequence[Measure], number: int) -> bool:

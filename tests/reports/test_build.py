@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from reports.build import write_report
+from reports.build import write_report, write_sections
 from reports.collection import Collection
 from reports.figure import Curve, Figure, Plot, rationed, spectrum
 from reports.formats.bibtex import bibliography
@@ -107,7 +107,7 @@ def test_the_same_report_again_needs_neither_torch_nor_matplotlib(report, tmp_pa
 
 def test_a_figure_is_drawn_again_when_its_data_changes_or_its_copy_is_damaged(tmp_path):
     def drawn(plot):
-        write_report(Collection(), tmp_path, [Section("s", "S", "", [Figure("f", "", [plot])])])
+        write_sections(Collection(), tmp_path, [Section("s", "S", "", [Figure("f", "", [plot])])])
         return (tmp_path / "f.pdf").read_bytes()
 
     first = drawn(PLOT)

@@ -1,7 +1,7 @@
 import shutil
 import string
 
-from reports.build import write_report
+from reports.build import write_report, write_sections
 from reports.collection import Collection
 from reports.formats import latex, tex_text
 from reports.section import Section
@@ -36,7 +36,7 @@ def test_every_character_that_we_translate_compiles(compiled, tmp_path):
     exact = [*(f"{c}x{c}{c}" for c in string.punctuation if c != "'"), r"\input{x}", "Müller"]
     others = [*tex_text.MATH, *tex_text.SYMBOLS, *(f"a{accent}" for accent in tex_text.ACCENTS)]
     rows = [Row([Cell(text)]) for text in [*exact, " ".join(others), "😀 Ж ą\u200b"]]
-    write_report(
+    write_sections(
         Collection(), tmp_path, [Section("s", "S", "", [Table("t", "", [Cell("a")], rows)])]
     )
     lines = {line.strip() for line in compiled(tmp_path).splitlines()}
@@ -47,7 +47,9 @@ def test_a_huge_table_is_split_and_loses_no_number(compiled, tmp_path):
     columns = [Cell(f"defense-{column}") for column in range(21)]
     values = [[1000 + 21 * row + column for column in range(21)] for row in range(60)]
     rows = [Row([Cell(value=value / 10, error=0.5) for value in line]) for line in values]
-    write_report(Collection(), tmp_path, [Section("s", "S", "", [Table("t", "T", columns, rows)])])
+    write_sections(
+        Collection(), tmp_path, [Section("s", "S", "", [Table("t", "T", columns, rows)])]
+    )
     text = compiled(tmp_path)
     assert all(f"{value / 10:.1f}" in text for line in values for value in line)
     assert "Table 2" not in text

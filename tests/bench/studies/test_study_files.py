@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bench.errors import InputError
-from bench.studies.study import MAX_BYTES
+from bench.studies.study import MAX_CHARACTERS
 from reports.studies.measured import headings
 
 STUDY = """title = "Größe"
@@ -68,6 +68,7 @@ def test_a_study_means_the_same_however_it_is_saved_or_typed(planned, saved):
         ("# nothing", "it is empty"),
         ("seeds = 1".encode("utf-16"), "not UTF-8"),
         ("set.fdt.sigma = 0.1\nsweep.fdt.sigma = [0.2]", "both set and swept"),
+        ("epochs = 3\nsweep.train.epochs = [1, 2]", "both set and swept"),
         ('[[variant]]\nmodel = "a.pt"\nmembers = 2', "it has no members"),
         ("[[variant]]\nmean = 0.5", "mean is for a variant with a model"),
         ('[[variant]]\nname = "a"', "Two different ensembles would be called 'a'"),
@@ -85,9 +86,9 @@ def test_a_mistake_is_named(planned, text, message):
     [
         "\n".join(f"sweep.fdt.setting{number} = {list(range(10))}" for number in range(30)),
         f"members = 256\nseeds = {list(range(400))}",
-        "#" * (MAX_BYTES + 1),
+        "#" * (MAX_CHARACTERS + 1),
     ],
-    ids=["ensembles", "members", "bytes"],
+    ids=["ensembles", "members", "text"],
 )
 def test_a_study_past_a_limit_is_refused_before_it_is_expanded(planned, monkeypatch, text):
     monkeypatch.delattr("bench.studies.grid.Grid.runs")
@@ -143,6 +144,21 @@ def test_a_flag_wins_over_a_setting_unless_the_study_varies_it(planned):
         planned(text + "sweep.fdt.sigma = [0.1, 0.3]", settings={"fdt-random.sigma": "0.2"})
     with pytest.raises(InputError, match="'adp'"):
         planned(text, settings={"adp.alpha": "1"})
+
+
+def test_epochs_follow_the_same_order_as_other_settings(planned):
+    def epochs(text, **flags):
+        _, plan = planned(f'defense = "vanilla"\nattack = "clean"\nepochs = 5\n{text}', **flags)
+        return [each.subject.weights.needs[0].recipe.epochs for each in plan]
+
+    assert epochs("[[variant]]\n[[variant]]\nsweep.train.epochs = [2, 3]") == [5, 2, 3]
+    assert epochs("", settings={"train.epochs": "7"}) == epochs("", epochs=7) == [7]
+
+
+def test_the_manuals_example_is_four_ensembles_of_three_seeds(planned):
+    manual = (Path(__file__).parents[3] / "docs" / "studies.md").read_text("utf-8")
+    (study,), plan = planned(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
+    assert (len(study.blocks[0].entries), len(plan)) == (4, 12)
 
 
 def test_paths_start_at_the_study_and_are_stored_without_this_machine(planned, tmp_path):
