@@ -155,7 +155,7 @@ class _Counter(FlopCounterMode):
     """Without its account by module, whose hooks refuse gradients with respect to images."""
 
     def __enter__(self) -> "_Counter":
-        FlopCounterMode.__enter__(self)
+        super().__enter__()  # type: ignore[no-untyped-call]
         self.mod_tracker.__exit__()
         return self
 
