@@ -34,7 +34,8 @@ class Plot:
     x_ticks: Sequence[tuple[float, str]] = ()
     from_zero: bool = False
     least_x_span: float = 0
-    """Keeps a small difference from filling the axis, by extending it to the left."""
+    """Keeps a small difference from filling the axis, by extending it to the left.
+    With it, x is a percentage, and the axis ends at about 100."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Mosaic:
     column_labels: Sequence[str]
     row_labels: Sequence[str] = ()
     marks: tuple[Mark, ...] = ()
+
+    @property
+    def broad(self) -> bool:
+        """Whether it takes a line of its own."""
+        return len(self.column_labels) > 4
 
 
 Panel = Plot | HeatMap | Mosaic

@@ -173,14 +173,15 @@ class Grid:
         return scaled, budgets
 
     def _path(self, written: str) -> str:
-        """From the working folder, so that a stored command has no path of this machine."""
-        return os.path.relpath(self.folder / Path(written).expanduser())
+        """From the working folder or `~`, so that a stored command has no path of this machine."""
+        return written if written.startswith("~") else os.path.relpath(self.folder / written)
 
     def _dataset(self, written: str) -> str:
         bare = Path(written).name == written and not Path(written).suffix
         if names.find(written, catalogue()) or (bare and not (self.folder / written).exists()):
             return written
-        return os.curdir + os.sep + self._path(written)
+        path = self._path(written)
+        return os.curdir + os.sep + path if Path(path).name == path else path
 
     def _reference(self, written: str) -> str:
         file, _, name = written.rpartition(":")

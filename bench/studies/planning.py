@@ -1,5 +1,6 @@
 """Planning studies: one plan for all of them, and a record for each."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,9 +37,9 @@ class Planner:
     def add(self, name: str, study: Study, folder: Path) -> None:
         grid = Grid(study, folder, self.flags, self.preset)
         runs, before = list(grid.runs()), len(self._layers)
-        absent: list[str] = []
+        absent: dict[str, list[str]] = defaultdict(list)
         plan = [planned for run in runs for planned in self._plan(run, absent)]
-        left_out = [f"Left out: {'; '.join(dict.fromkeys(absent))}."] if absent else []
+        left_out = [f"Left out, {why}: {', '.join(who)}." for why, who in absent.items()]
         own = {key: value for run in runs for key, value in run.settings.items()}
         _refuse_unused(own, self._layers[before:])
         if not plan and self.need_data:
@@ -72,7 +73,7 @@ class Planner:
             merged.append(replace(first, rows=tuple(alike[0] for alike in rows.values())))
         return sorted(merged, key=lambda evaluation: evaluation.subject.seed)
 
-    def _plan(self, run: Run, absent: list[str]) -> list[Planned]:
+    def _plan(self, run: Run, absent: dict[str, list[str]]) -> list[Planned]:
         """A request may have only the settings that reach it, so find out first which do."""
         request = run.request
         frame = Frame(request, self.preset, need_data=False)
@@ -82,7 +83,7 @@ class Planner:
         if isinstance(request, TrainRequest):
             resolve(Defense, request.defenses[0], layers)
         elif reason := self._unavailable(request, frame.facts):
-            absent.append(reason)
+            absent[reason].append(request.label or request.models[0].rpartition(":")[2])
             return []
         settings = {key: value for key, value in request.settings.items() if key in layers.used}
         routed = request.model_copy(update={"settings": settings})
@@ -95,10 +96,10 @@ class Planner:
         for model in request.models:
             name = model[len(zoo.PREFIX) :]
             path = zoo.weights_path(name, facts.name, request.norm, request.model_dir)
-            if model.lower().startswith(zoo.PREFIX) and not path.is_file():
-                return f"{path.as_posix()} is absent"
+            if model.lower().startswith(zoo.PREFIX) and not path.expanduser().is_file():
+                return f"with no weights in {path.parent.as_posix()}"
         if not (self.need_data or facts.fingerprint):
-            return f"{request.label or request.models[0]} cannot be planned without {facts.name}"
+            return f"until {facts.name} is there"
         return None
 
     def _scaling(self, grid: Grid) -> list[str]:

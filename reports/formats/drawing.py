@@ -127,7 +127,7 @@ def _size(panel: Panel) -> tuple[float, float]:
     if isinstance(panel, HeatMap):
         return 2.15, 1.85
     columns = len(panel.column_labels)
-    width = PAGE_WIDTH if columns > 4 else PAGE_WIDTH / 2
+    width = PAGE_WIDTH if panel.broad else PAGE_WIDTH / 2
     return width, 0.3 + (width - _label_room(panel) - 0.1) * len(panel.pictures) / columns
 
 
@@ -167,8 +167,12 @@ def _plot(axes: Axes, plot: Plot) -> None:
         axes.set_xticks([x for x, _ in plot.x_ticks], [_printable(t) for _, t in plot.x_ticks])
     else:
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-    left, right = axes.get_xlim()
-    axes.set_xlim(min(left, right - plot.least_x_span), right)
+    if plot.least_x_span:
+        left, right = axes.get_xlim()
+        right = min(right, 100.5)
+        axes.set_xlim(min(left, right - plot.least_x_span), right)
+    for curve in plot.curves:
+        _label_points(axes, curve)
     if plot.from_zero:
         axes.set_ylim(0, min(max(axes.get_ylim()[1], 5), 102))
 
@@ -190,8 +194,17 @@ def _curve(axes: Axes, curve: Curve) -> None:
         markeredgewidth=0.4,
         clip_on=False,
     )
+
+
+def _label_points(axes: Axes, curve: Curve) -> None:
+    """Points that coincide share a label, which runs towards the middle of the plot."""
+    labels: dict[tuple[float, float], list[str]] = {}
     for label, x, y in zip(curve.point_labels, curve.x, curve.y, strict=False):
-        axes.annotate(_printable(label), (x, y), xytext=(4, 4), textcoords="offset points", size=6)
+        labels.setdefault((x, y), []).append(_printable(label))
+    for (x, y), names in labels.items():
+        side, offset = ("right", -5) if x > sum(axes.get_xlim()) / 2 else ("left", 5)
+        text = "; ".join(names)
+        axes.annotate(text, (x, y), (offset, 2), textcoords="offset points", ha=side, size=6)
 
 
 def _heat_map(axes: Axes, heat: HeatMap) -> None:

@@ -13,7 +13,8 @@ from reports.table import Cell, Row, Table
 
 NOTE = (
     "“Low 20%” has noise in place of the 20% lowest amplitudes of that image, and “high” in place "
-    "of the highest. A change is the difference from the original, magnified, with grey for none."
+    "of the highest, its mean brightness among them. A change is the difference from the original, "
+    "magnified, with grey for none."
 )
 
 

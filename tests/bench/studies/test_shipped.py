@@ -19,7 +19,7 @@ def test_every_published_figure_has_its_place_in_the_real_plan(planned):
             placed = [measure for measure in block.measures if line.accuracy(measure).number]
             assert len(placed) == len(line.figures) - line.seconds.number
             assert block.measures[-1].detail == "standard-v1"
-    assert "Wang2023Better_WRN-28-10.pt is absent" in studies[9].notes[-1]
+    assert "no weights in models/cifar10/Linf: Wang2023Better_WRN-28-10" in studies[9].notes[-1]
 
 
 def test_studies_share_their_members_even_when_scaled(planned):

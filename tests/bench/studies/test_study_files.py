@@ -161,7 +161,9 @@ def test_the_manuals_example_is_four_ensembles_of_three_seeds(planned):
     assert (len(study.blocks[0].entries), len(plan)) == (4, 12)
 
 
-def test_paths_start_at_the_study_and_are_stored_without_this_machine(planned, tmp_path):
+def test_paths_start_at_the_study_and_are_stored_without_this_machine(
+    planned, tmp_path, monkeypatch
+):
     folder = tmp_path / "my études"
     folder.mkdir()
     (folder / "mine.py").write_text(PLUG_IN)
@@ -172,3 +174,7 @@ def test_paths_start_at_the_study_and_are_stored_without_this_machine(planned, t
     command = only.subject.command
     assert Path(command[command.index("--dataset") + 1]).samefile(folder / "own.npz")
     assert str(tmp_path) not in shlex.join(command) + study.model_dump_json()
+
+    monkeypatch.setenv("HOME", str(folder))
+    _, (only,) = planned('defense = "~/mine.py:Mine"\ndataset = "~/own.npz"')
+    assert {"~/mine.py:Mine", "~/own.npz"} <= set(only.subject.command)
