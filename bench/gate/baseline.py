@@ -3,6 +3,7 @@
 from collections import defaultdict
 from statistics import fmean
 from typing import Annotated
+from unicodedata import normalize
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -87,7 +88,9 @@ class Entry(Strict):
 
     @property
     def description(self) -> tuple[object, ...]:
-        return self.label, self.dataset, self.split, self.arch, self.members, self.seed, self.rule
+        # macOS spells the accents of a file's name, and so of a label, in another way.
+        label, dataset = (normalize("NFC", name) for name in (self.label, self.dataset))
+        return label, dataset, self.split, self.arch, self.members, self.seed, self.rule
 
     @property
     def variant(self) -> str:

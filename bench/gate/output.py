@@ -60,7 +60,8 @@ def _table(checks: Sequence[Check]) -> Table:
     for check in checks:
         numbers = (check.expected, check.found, check.change, check.tolerance)
         cells = [Cell(check.model), Cell(check.name)]
-        cells += [Cell(value=number, digits=2) for number in numbers]
+        digits = 3 if check.tolerance and check.tolerance < 0.1 else 2
+        cells += [Cell(value=number, digits=digits) for number in numbers]
         cells.append(Cell("FAIL", bold=True) if check.failure else Cell("ok"))
         rows.append(Row(cells, rule_above=previous not in (None, check.model)))
         previous = check.model

@@ -29,6 +29,7 @@ def test_a_file_from_a_windows_editor_or_powershell_means_the_same(path, encodin
 
 def test_a_reformatted_file_means_the_same(path):
     text = json.dumps(json.loads(path.read_bytes()), sort_keys=True, indent="\t")
+    text = text.replace("\\u00fc", "u\\u0308")  # The ü of a Mac's file names.
     path.write_text(text.replace(".0,", ",").replace(".0\n", "\n"))
     assert check(path).code == 0
 
