@@ -41,7 +41,7 @@ def test_a_clean_install_works(way, wheel, checkout, programs, project):
     assert "fdt-hybrid" in (project / "runs/report/index.html").read_text("utf-8")
     run("bench", "check", "baseline.json", "--update")
     assert "Passed" in run("bench", "check", "baseline.json")
-    assert "vanilla" in run("bench", "reproduce", "all", "--preset", "smoke", "--dry-run")
+    assert "table10" in run("bench", "reproduce", "all", "--preset", "smoke", "--dry-run")
     assert "[slurm]" in run("bench", "run", "--launcher", "slurm", code=2)
     zoo = ("eval", "robustbench:Standard", "--dataset", "digits")
     assert "[robustbench]" in run("bench", *zoo, code=2)
