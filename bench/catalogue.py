@@ -13,7 +13,6 @@ from attacks.transfer_matrix import PairwiseTransfer
 from bench.data import catalogue
 from bench.errors import InputError
 from bench.evaluation.protocol import SUITES
-from bench.evaluation.rows import TRANSFER_MATRIX
 from bench.methods import REGISTRIES, find_class
 from bench.models import architecture
 from bench.models.builtin import STAND_INS
@@ -21,6 +20,7 @@ from bench.presets import presets
 from bench.settings import descriptions
 from defenses.contract import Defense
 from defenses.recipe import Recipe
+from reports.records import TRANSFER_MATRIX
 
 
 def print_catalogue(console: Console, defenses: Sequence[str], attacks: Sequence[str]) -> None:

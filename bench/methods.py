@@ -57,11 +57,13 @@ class Method(Generic[Kind]):
     @property
     def identity(self) -> dict[str, object]:
         """All about the method that decides a result."""
+        return {"name": self.name, "settings": self.settings, **self.code}
+
+    @property
+    def code(self) -> dict[str, object]:
         built = self.build()
         libraries = getattr(built, "libraries", ())
         return {
-            "name": self.name,
-            "settings": as_json(built),
             "version": built.version,
             "source": self.origin.source,
             "libraries": {library: library_version(library) for library in libraries},

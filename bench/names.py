@@ -11,7 +11,8 @@ def fold(name: str) -> str:
 
 
 def find(name: str, known: Iterable[str]) -> str | None:
-    return next((candidate for candidate in known if fold(candidate) == fold(name)), None)
+    alike = [candidate for candidate in known if fold(candidate) == fold(name)]
+    return name if name in alike else next(iter(alike), None)
 
 
 def match(name: str, known: Iterable[str], kind: str) -> str:

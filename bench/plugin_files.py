@@ -2,8 +2,9 @@
 
 import ast
 import sys
+from importlib import invalidate_caches
 from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
+from importlib.util import cache_from_source, find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from reports.files import digest
 
 OUR_FOLDER = Path(__file__).resolve().parent.parent
 MODULE_PREFIX = "bench_plugin_"
+
+_neighbours: dict[Path, str] = {}
+"""The syntax tree that each had when a plug-in last imported it."""
 
 
 def split_reference(reference: str) -> tuple[Path, str] | None:
@@ -26,6 +30,10 @@ def split_reference(reference: str) -> tuple[Path, str] | None:
 
 def source_digest(path: Path) -> str:
     """Of the file and the neighbours that it imports, whatever their comments and layout."""
+    return digest(sorted(_syntax_trees(path).values()))
+
+
+def _syntax_trees(path: Path) -> dict[Path, str]:
     trees: dict[Path, str] = {}
     waiting = [path]
     while waiting:
@@ -37,7 +45,7 @@ def source_digest(path: Path) -> str:
             raise InputError(f"Cannot read the plug-in {file}: {error}") from error
         trees[file] = ast.dump(tree)
         waiting += _imported_neighbours(tree, file, path.parent)
-    return digest(sorted(trees.values()))
+    return trees
 
 
 def _imported_neighbours(tree: ast.AST, file: Path, root: Path) -> list[Path]:
@@ -87,12 +95,33 @@ def _module_name(path: Path, source: str) -> str:
     return MODULE_PREFIX + digest([str(path), source])
 
 
+def _refresh_neighbours(path: Path) -> None:
+    """The neighbours that run must be the ones in the digest, and as they are now."""
+    invalidate_caches()
+    for file, tree in _syntax_trees(path).items():
+        if file == path or not file.is_relative_to(path.parent):
+            continue
+        name = ".".join(file.relative_to(path.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        )
+        spec = None if "." in name else find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve() != file.resolve():
+            raise InputError(
+                f"{path} imports {name}, which is {spec.origin} and not {file}. Rename yours."
+            )
+        if _neighbours.get(file, tree) != tree:
+            sys.modules.pop(name, None)
+            Path(cache_from_source(str(file))).unlink(missing_ok=True)
+        _neighbours[file] = tree
+
+
 def _run_as_module(path: Path, module_name: str) -> None:
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # Last, so that it hides nothing.
+    _refresh_neighbours(path)
     module = module_from_spec(ModuleSpec(module_name, None, origin=str(path)))
     module.__file__ = str(path)
     sys.modules[module_name] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # Last, so that it hides nothing.
     try:
         # Not through the import system, whose bytecode cache misses an edit within a second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))

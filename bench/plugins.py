@@ -12,6 +12,9 @@ from bench.errors import InputError
 from bench.plugin_files import load_from_file, source_digest, split_reference
 from reports.files import digest
 
+_first_seen: dict[Any, str] = {}
+"""The digest of each given class's file, which an edit may leave ahead of the class."""
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -84,7 +87,10 @@ def _given(value: Any) -> Origin:
         raise InputError(f"{value!r} has no name: give a class, or a function made with def.")
     file = Path(getattr(inspect.getmodule(value), "__file__", None) or "")
     if file.suffix == ".py" and file.is_file():
-        return Origin(name, value, f"{file.name}:{name}", source_digest(file))
+        source = source_digest(file)
+        if _first_seen.setdefault(value, source) != source:
+            raise InputError(f"{file} has changed since {name} was imported. Import it again.")
+        return Origin(name, value, f"{file.name}:{name}", source)
     # A notebook keeps the text of functions, though not of classes.
     own = [base for base in getattr(value, "__mro__", ()) if base.__module__ == value.__module__]
     parts = [value, *(part for base in own for part in vars(base).values())]

@@ -1,4 +1,4 @@
-"""Settings, from a class's defaults through the dataset's and the preset's to `--set`."""
+"""Settings, from a class's defaults through the preset's and the dataset's to `--set`."""
 
 import ast
 import dataclasses

@@ -27,7 +27,9 @@ def find_run(name: str, store: Store) -> Model:
     if not found:
         label = names.match(name, dict.fromkeys(m.label for m in runs.values()), "file or run")
         found = [model for model in runs.values() if model.label == label]
-    if len(found) > 1:
+    # `bench eval` with another rule or dataset records the same run again; the first is meant.
+    found.sort(key=lambda model: model.provenance.created)
+    if len({model.key for model in found}) > 1:
         choices = "".join(
             f"\n  {m.id}  {m.label}, {m.members} × {m.arch}, {m.data.name}, {m.preset}, "
             f"{m.rule}, seed {m.seed}"
@@ -35,6 +37,11 @@ def find_run(name: str, store: Store) -> Model:
         )
         raise InputError(f"Several runs are called '{name}'. Give one's id:{choices}")
     return found[0]
+
+
+def is_label(name: str, store: Store) -> bool:
+    records = (store.record(path, Model) for path in store.layout.models.glob("*.json"))
+    return any(model and model.units and model.label == name for model in records)
 
 
 def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeights:

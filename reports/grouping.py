@@ -155,13 +155,14 @@ def series_of(models: Iterable[Model]) -> list[Series]:
         size = model.arch, model.members, str(flattened(model.changed))
         return place, model.label, *size, model.series, model.seed, model.id
 
-    groups = grouped(sorted(models, key=order), lambda m: (m.series, m.label, m.rule)).values()
-    series = [Series(seeds, _style(seeds[0])) for seeds in groups]
+    groups = grouped(sorted(models, key=order), lambda m: (m.series, m.revision, m.label, m.rule))
+    series = [Series(seeds, _style(seeds[0])) for seeds in groups.values()]
     for alike in grouped(series, lambda each: each.style).values():
         for number, each in enumerate(alike):
             each.style = each.style.variant(number)
     _tell_apart(series, lambda each: model_facts(each.first), everywhere=True)
     _tell_apart(series, lambda each: hidden_model_facts(each.first))
+    _tell_apart(series, lambda each: {"revision": f"revision {each.first.revision[:6]}"})
     _tell_apart(series, lambda each: {"series": f"series {each.first.series[:8]}"})
     return series
 
@@ -182,6 +183,7 @@ def conditions_of(series: Sequence[Series], results: Iterable[Result]) -> list[C
     conditions.sort(key=_condition_order)
     for rivals in grouped(conditions, lambda c: (c.threat, c.first.images)).values():
         _tell_apart(rivals, lambda c: flattened(c.first.settings))
+        _tell_apart(rivals, lambda c: {"revision": f"revision {c.first.revision[:6]}"})
         _tell_apart(rivals, lambda c: {"sampling": f"{c.first.sampling} images"})
         _tell_apart(rivals, lambda c: {"images": f"image set {digest(c.first.indices)[:6]}"})
         _tell_apart(rivals, lambda c: {"eps": f"ε = {c.first.eps}"})
@@ -200,7 +202,7 @@ def _undercut(worst: Condition, other: Condition) -> Iterator[Series]:
 
 
 def _condition_key(result: Result) -> Hashable:
-    attack = result.attack, result.suite, digest(result.settings)
+    attack = result.attack, result.suite, result.revision, digest(result.settings)
     return attack, result.eps, result.norm, tuple(result.indices)
 
 

@@ -13,6 +13,7 @@ Settings = dict[str, JsonValue]
 
 CLEAN = "clean"
 WORST_CASE = "worst-case"
+TRANSFER_MATRIX = "transfer-matrix"
 SURVIVED, BROKEN, NOT_ATTEMPTED = "s", "b", "-"
 
 
@@ -73,6 +74,8 @@ class Model(Frozen):
     """Shared by the models that differ only in their seed."""
     key: str
     """A hash of all that decides the weights, the method's version and source included."""
+    revision: str = ""
+    """A hash of the method's version and source. Seeds are averaged only where it agrees."""
     weights: str
     """A digest of the weights themselves."""
     units: list[str]
@@ -126,6 +129,8 @@ class Result(Measurement):
     """`clean`, `worst-case` or an attack; a weakened one has a suffix, as in `pgd-short`."""
     method: str
     """The same without the suffix: what `--attack` was given."""
+    revision: str = ""
+    """A hash of the attacks' versions, sources and libraries. Only like ones are compared."""
     suite: str | None
     """For a worst case: `fast-v1`, `standard-v1` or the attacks, as in `fgsm+pgd`, with
     `-short` added where one was shortened."""

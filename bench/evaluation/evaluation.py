@@ -106,6 +106,7 @@ class Evaluation:
             id=subject.id,
             series=subject.series,
             key=subject.weights.key,
+            revision=subject.revision,
             weights=probed.weights,
             units=subject.weights.unit_keys,
             label=subject.label,
@@ -145,6 +146,8 @@ def _write_images(row: OutcomeRow, result: Result, store: Store) -> None:
         "clean": clean.numpy(),
         "adversarial": adversarial.numpy(),
     }
+    for earlier in (_adversarial_path(row, store), _samples_path(row, store)):
+        earlier.unlink(missing_ok=True)  # They may be of other weights.
     if row.keeps_images:
         more = {"labels": np.array(result.labels), "predicted": np.array(result.predicted)}
         _write_arrays(_adversarial_path(row, store), arrays | more)

@@ -9,7 +9,7 @@ from attacks.transfer_matrix import PairwiseTransfer
 from bench import names
 from bench.data import DataFacts
 from bench.errors import InputError
-from bench.evaluation.rows import TRANSFER_MATRIX, MatrixRow, OutcomeRow, Row
+from bench.evaluation.rows import MatrixRow, OutcomeRow, Row
 from bench.evaluation.subject import Subject
 from bench.evaluation.units import AttackUnit, CleanUnit, MatrixUnit
 from bench.evaluation.weights import TrainedWeights
@@ -17,7 +17,7 @@ from bench.methods import Method, resolve, unique
 from bench.presets import Preset
 from bench.request import Request
 from bench.settings import Resolved, SettingLayers
-from reports.records import CLEAN
+from reports.records import CLEAN, TRANSFER_MATRIX
 
 
 @dataclass(frozen=True)

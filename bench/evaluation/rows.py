@@ -1,5 +1,6 @@
 """A row is one record that a command promises, and the units that it is made from."""
 
+import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,9 +22,7 @@ from bench.store import Store
 from reports import records
 from reports.files import digest
 from reports.layout import Layout
-from reports.records import Flag, Measurement, Result, Settings, TransferMatrix
-
-TRANSFER_MATRIX = "transfer-matrix"
+from reports.records import TRANSFER_MATRIX, Flag, Measurement, Result, Settings, TransferMatrix
 
 
 class Row(ABC):
@@ -53,7 +52,9 @@ class Row(ABC):
     @cached_property
     def id(self) -> str:
         what = {name: value for name, value in self.asked.items() if name != "changed"}
-        return digest([self.subject.id, what, self.units[0].count])
+        origins = [unit.method.origin for unit in self.units if isinstance(unit, AttackUnit)]
+        files = [os.path.normpath(origin.typed) for origin in origins if not origin.builtin]
+        return digest([self.subject.id, what, self.units[0].count, *files])
 
     @cached_property
     def key(self) -> str:
@@ -110,9 +111,9 @@ class OutcomeRow(Row):
         attack = method_name = records.CLEAN
         if self.suite:
             attack = method_name = records.WORST_CASE
-            settings = {method.name: method.settings for method in methods}
+            settings = {unit.method.name: unit.settings for unit in self.attacks}
         elif methods:
-            attack, method_name, settings = self.names[0], methods[0].name, methods[0].settings
+            attack, method_name, settings = self.names[0], methods[0].name, self.attacks[0].settings
         return {
             "attack": attack,
             "method": method_name,
@@ -145,6 +146,7 @@ class OutcomeRow(Row):
         methods = [unit.method for unit in self.attacks]
         return Result(
             **self._fields([info for info, _ in stages] or [clean_info]),
+            revision=digest([method.code for method in methods]),
             black_box=bool(methods) and all(method.build().black_box for method in methods),
             sampling=images.sampling,
             indices=images.indices,

@@ -45,6 +45,7 @@ class Subject:
     """A hash of what was asked for, less the seed. A new version of a method replaces the old."""
     command: Sequence[str]
     """The words that ask for this ensemble again."""
+    revision: str = ""
     settings: Settings = field(default_factory=dict)
     changed: Settings = field(default_factory=dict)
     citations: Sequence[str] = ()

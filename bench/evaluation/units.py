@@ -17,6 +17,7 @@ from bench.evaluation.weights import TrainedWeights
 from bench.methods import Method
 from bench.settings import as_json
 from bench.units import Unit
+from reports.records import Settings
 
 SAMPLES_KEPT = 4
 PROBED_IMAGES = 64
@@ -67,6 +68,15 @@ class AttackUnit(ChunkedUnit):
     def needs(self) -> Sequence[Unit]:
         sources = [unit for ensemble in self.held_out for unit in ensemble.units]
         return [self.clean, *sources, *self.after]
+
+    @property
+    def settings(self) -> Settings:
+        """The attack's, and how its held-out networks were trained, which decides as much."""
+        if not self.held_out:
+            return self.method.settings
+        setup = self.held_out[0].units[0].setup
+        held_out: Settings = {"arch": setup.arch.origin.name, **as_json(setup.recipe)}
+        return self.method.settings | {"held_out": held_out}
 
     def identity(self) -> object:
         threat = [self.method.identity, self.eps, self.norm]

@@ -19,6 +19,13 @@ UNNORMALISED = Flag(
     advice="Give the training's values with --mean and --std; for none, --mean 0 --std 1.",
 )
 
+SEEN_IN_TRAINING = Flag(
+    code="seen-in-training",
+    message="--split val attacks images from the training set, and given weights were most "
+    "likely trained on them, so these accuracies are too high.",
+    advice="Use them only to choose between settings, and report the test split.",
+)
+
 
 def near_chance(right: Tensor, labels: Tensor) -> list[Flag]:
     accuracy = float(right.float().mean())

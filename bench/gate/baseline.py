@@ -9,12 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reports.collection import Collection
 from reports.files import digest
-from reports.records import Model, Result, Settings, TransferMatrix
+from reports.records import TRANSFER_MATRIX, Model, Result, Settings, TransferMatrix
 from reports.text import NORMS, assignments, budget
 
 FORMAT = 1
 DIGITS = 4
-TRANSFER_MATRIX = "transfer-matrix"
 
 Amount = Annotated[float, Field(ge=0)]
 Percent = Annotated[float, Field(ge=0, le=100)]

@@ -1,5 +1,6 @@
 """What `bench check` does, with `--update` and without."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -25,7 +26,11 @@ def update(path: Path, stores: Sequence[Path], points: float | None, tell: Tell)
     collection = read_stores(stores, tell)
     if collection.damaged:
         raise InputError("A baseline of a damaged store could lack results, so none was written.")
-    entries = [entry for entry in entries_of(collection) if entry.results]
+    entries = entries_of(collection)
+    stored = Counter(model.label for model in collection.models.values())
+    for label in stored - Counter(entry.label for entry in entries):
+        tell(f"Of the models called {label}, only the newest is written. --name tells them apart.")
+    entries = [entry for entry in entries if entry.results]
     if not entries:
         raise InputError("The store has no results, and an empty baseline could never fail.")
     labels = {entry.label for entry in entries}

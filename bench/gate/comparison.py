@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench.gate.baseline import DIGITS, TRANSFER_MATRIX, Baseline, Entry, Score, Tolerances
+from bench.gate.baseline import DIGITS, Baseline, Entry, Score, Tolerances
+from reports.records import TRANSFER_MATRIX
 from reports.text import differing, flattened
 
 
@@ -44,8 +45,9 @@ def compare(baseline: Baseline, found: Sequence[Entry], points: float | None = N
     unchecked = sum(len(entry.results) for entry in found)
     for old, title in zip(expected, _titles(expected), strict=True):
         swept = rivals[old.description] > 1
-        alike = (entry for entry in found if entry.description == old.description)
-        new = next((entry for entry in alike if not swept or entry.variant == old.variant), None)
+        alike = [entry for entry in found if entry.description == old.description]
+        same = [entry for entry in alike if entry.variant == old.variant]
+        new = next(iter(same if same or swept else alike), None)
         if new is None:
             wanted = ", ".join(_facts(old).values())
             own = [Check("model", failure=f"Missing: the store has no {old.label} with {wanted}.")]

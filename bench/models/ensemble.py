@@ -40,6 +40,8 @@ class Member(nn.Module):
             # The round trip hands gradients back contiguous, for callers that `.view` them.
             x = x.flatten(1).view(x.shape).contiguous(memory_format=torch.channels_last)
         logits: Tensor = self.model(self.normalizer(x))
+        if isinstance(logits, tuple):
+            logits = logits[0]  # GoogLeNet and Inception add auxiliary outputs in training.
         return logits.float() if logits.dtype == torch.bfloat16 else logits
 
 

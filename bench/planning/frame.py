@@ -26,7 +26,7 @@ class Frame:
         )
         self.facts = facts = load(self.source).facts if need_data else describe(self.source)
         augmentation = {"train.crop_padding": facts.crop_padding, "train.flip": facts.flip}
-        defaults = [augmentation, facts.settings, preset.set, preset.datasets.get(facts.name, {})]
+        defaults = [preset.set, augmentation, facts.settings, preset.datasets.get(facts.name, {})]
         self.layers = SettingLayers(defaults, request.settings)
         self.training = self.layers.resolve(Recipe, ["train"])
         self.recipe = Recipe(**self.training.values)

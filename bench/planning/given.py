@@ -7,7 +7,7 @@ from typing import Any
 from bench.errors import InputError
 from bench.evaluation.evaluation import Evaluation
 from bench.evaluation.subject import Subject
-from bench.evaluation.warnings import UNNORMALISED
+from bench.evaluation.warnings import SEEN_IN_TRAINING, UNNORMALISED
 from bench.evaluation.weights import ExternalWeights
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.external import Loading, absolute
@@ -16,7 +16,7 @@ from bench.presets import Preset
 from bench.request import MAX_MEMBERS, EvalRequest
 from bench.settings import set_flags
 from bench.store import Store
-from bench.stored import find_run, stored_weights
+from bench.stored import find_run, is_label, stored_weights
 from reports.files import digest
 from reports.records import Model
 
@@ -27,17 +27,18 @@ def plan_given(request: EvalRequest, preset: Preset, store: Store) -> list[Evalu
     frame = Frame(request, preset, need_data=True)
     frame.layers.refuse_unused()
     first = request.models[0]
-    if (
-        len(request.models) == 1
-        and ":" not in first
-        and not Path(first).suffix
-        and not Path(first).is_file()
-    ):
+    if len(request.models) == 1 and _names_a_run(first, store):
         subject = _stored(find_run(first, store), request, frame, store)
     else:
         subject = _external(request, frame)
     name = subject.arch if subject.arch in REGISTRY.builtin else preset.arch
     return [frame.evaluation(subject, Architecture.find(name))]
+
+
+def _names_a_run(reference: str, store: Store) -> bool:
+    if Path(reference).is_file():
+        return False
+    return not (":" in reference or Path(reference).suffix) or is_label(reference, store)
 
 
 def _external(request: EvalRequest, frame: Frame) -> Subject:
@@ -79,7 +80,8 @@ def _external(request: EvalRequest, frame: Frame) -> Subject:
         preset=frame.preset.name,
         series=digest([label, weights.key, facts.name, facts.fingerprint, rule, frame.preset.name]),
         command=["bench", "eval", *request.models, *frame.common_flags(rule), *flags],
-        flags=[UNNORMALISED] if any(part.unnormalised for part in parts) else [],
+        flags=[UNNORMALISED] * any(part.unnormalised for part in parts)
+        + [SEEN_IN_TRAINING] * (request.split == "val"),
     )
 
 
@@ -94,17 +96,18 @@ def _stored(model: Model, request: EvalRequest, frame: Frame, store: Store) -> S
     if facts.name == model.data.name and facts.split == "val" != model.data.split:
         raise InputError(f"{model.label} was trained on the images that --split val holds out.")
     rule, label = request.rule or model.rule, request.label or model.label
-    arch = ["--arch", request.arch] if isinstance(request.arch, str) else []
+    flags = ["--arch", request.arch] if isinstance(request.arch, str) else []
+    flags += set_flags(frame.training.changed)
     same = Subject(
         weights=stored_weights(model, store, request.arch),
         source=frame.source,
         facts=facts,
         rule=rule,
         label=label,
-        command=["bench", "eval", model.id, *frame.common_flags(rule), *arch],
+        command=["bench", "eval", model.id, *frame.common_flags(rule), *flags],
         **model.model_dump(
             include={"seed", "defense", "arch", "members", "preset", "series", "settings"}
-            | {"changed", "citations"}
+            | {"revision", "changed", "citations"}
         ),
     )
     variant = [rule, label, facts.name, facts.fingerprint]

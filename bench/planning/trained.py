@@ -1,11 +1,13 @@
 """Planning `bench run`: an ensemble for each defense and seed."""
 
+import os
 from pathlib import Path
 
 from bench import names
 from bench.errors import InputError
 from bench.evaluation.evaluation import Evaluation
 from bench.evaluation.subject import Subject
+from bench.evaluation.warnings import SEEN_IN_TRAINING
 from bench.evaluation.weights import TrainedWeights
 from bench.methods import Method, resolve, unique
 from bench.models.architecture import Architecture
@@ -26,6 +28,8 @@ ALL = "all"
 
 def plan_training(request: TrainRequest, preset: Preset, *, need_data: bool) -> list[Evaluation]:
     if request.epochs:
+        if names.find("train.epochs", request.settings):
+            raise InputError("Give --epochs or --set train.epochs, and not both.")
         settings = request.settings | {"train.epochs": request.epochs}
         request = request.model_copy(update={"settings": settings})
     frame = Frame(request, preset, need_data=need_data)
@@ -88,9 +92,9 @@ def _subject(
         changed["init"] = ",".join(path.name for path in first.given.paths)
     label = request.label or method.name
     asked = [
-        [label, Path(method.origin.typed).name, method.settings, as_json(frame.recipe)],
+        [label, os.path.normpath(method.origin.typed), method.settings, as_json(frame.recipe)],
         [frame.facts.name, frame.facts.fingerprint, frame.preset.name],
-        [arch.name, request.members, rule, first.given and first.given.digest],
+        [os.path.normpath(arch.typed), request.members, rule, first.given and first.given.digest],
     ]
     return Subject(
         weights=weights,
@@ -104,8 +108,10 @@ def _subject(
         members=request.members,
         preset=frame.preset.name,
         series=digest(asked),
+        revision=digest([method.code, arch.source]),
         command=command,
         settings=method.settings,
         changed=changed,
         citations=method.citations,
+        flags=[SEEN_IN_TRAINING] if first.given and request.split == "val" else [],
     )

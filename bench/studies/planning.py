@@ -22,8 +22,9 @@ from bench.studies.recording import Planned, blocks_of
 from bench.studies.study import Study
 from defenses.contract import Defense
 from reports.grouping import grouped
+from reports.records import TRANSFER_MATRIX
 from reports.studies.measured import headings
-from reports.studies.record import TRANSFER_MATRIX, Block, StudyRecord
+from reports.studies.record import Block, StudyRecord
 from reports.text import assignments, counted, file_names
 
 

@@ -14,8 +14,8 @@ from bench.presets import find_preset
 from bench.studies.grid import Run
 from reports.facts import without_prefix
 from reports.grouping import grouped
-from reports.records import CLEAN, WORST_CASE
-from reports.studies.record import TRANSFER_MATRIX, Block, Entry, Measure, Written
+from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE
+from reports.studies.record import Block, Entry, Measure, Written
 from reports.text import budget, counted, flattened
 
 

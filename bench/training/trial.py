@@ -29,5 +29,5 @@ def try_a_step(unit: TrainUnit) -> None:
         course = Course(defense, recipe, task, data, None if defense.joint else 0, seed=0)
         try:
             next(Trainer(course, members, cpu).steps(0, None))
-        except RuntimeError as error:
-            raise InputError(f"{unit.defense.name} cannot train {name}: {error}") from error
+        except Exception as error:
+            raise InputError(f"{unit.defense.name} cannot train {name}: {error!r}") from error

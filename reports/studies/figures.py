@@ -6,10 +6,10 @@ from reports.cells import MOST_CURVES
 from reports.figure import Curve, Figure, HeatMap, Panel, Plot, rationed
 from reports.grouping import grouped
 from reports.palette import Style
-from reports.records import WORST_CASE
+from reports.records import TRANSFER_MATRIX, WORST_CASE
 from reports.sections.members import heat_map
 from reports.studies.measured import Measured, attack_name, headings, threat
-from reports.studies.record import TRANSFER_MATRIX, Entry, Measure, StudyRecord
+from reports.studies.record import Entry, Measure, StudyRecord
 from reports.studies.tables import accuracies
 from reports.table import Cell, Mark
 from reports.text import NORMS, budget, counted

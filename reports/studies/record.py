@@ -10,8 +10,6 @@ from reports.records import Frozen, Settings
 
 StudyLayout = Literal["table", "transposed", "budgets", "tradeoff", "transfer", "frequencies"]
 
-TRANSFER_MATRIX = "transfer-matrix"
-
 
 class Measure(Frozen):
     """One attack at one budget: a row of a table."""

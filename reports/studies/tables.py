@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reports.cells import SEEDS_NOTE, count_cell
-from reports.records import CLEAN, WORST_CASE
+from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE
 from reports.studies.measured import Measured, threat
-from reports.studies.record import TRANSFER_MATRIX, Measure, StudyRecord
+from reports.studies.record import Measure, StudyRecord
 from reports.table import Cell, Row, Table, best_in_bold
 
 TIME = "seconds per epoch"

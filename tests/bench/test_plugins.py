@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import bench
+from bench.reading import read_stores
+from reports.grouping import scopes_of, series_of
 from tests.bench.support import row, run
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -61,6 +63,58 @@ def test_an_edit_invalidates_its_results_and_nothing_else(cli, monkeypatch):
         assert work[0].startswith("train Mine")
         assert not [line for line in work if "vanilla" in line]
     assert row(bench.results(), "clean", defense="Mine").accuracy < 0.5
+
+
+def test_seeds_of_different_revisions_are_never_averaged(cli):
+    write_defense()
+    cli(f"run --defense mine.py:Mine --seeds 0,1 {FAST}")
+    assert [len(s.models) for s in series_of(read_stores("runs").models.values())] == [2]
+    write_defense("batch.x")
+    cli(f"run --defense mine.py:Mine {FAST}")
+    assert [len(s.models) for s in series_of(read_stores("runs").models.values())] == [1, 1]
+
+
+def test_results_of_an_edited_attack_are_not_ranked_with_the_old(cli):
+    for defense, body in (("vanilla", "problem.x"), ("gaussian-noise", "problem.x + 0")):
+        source = f"import bench\nclass At(bench.Attack):\n def run(self, problem): return {body}"
+        Path("at.py").write_text(source)
+        cli(f"run --defense {defense} --attack at.py:At --preset smoke --members 1")
+    (scope,) = scopes_of(read_stores("runs"))
+    assert [len(ranking.results) for ranking in scope.rankings] == [1, 1]
+
+
+def test_a_plug_in_runs_its_own_neighbours_as_they_are_now(cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        write_defense("batch.x * dimming.GAIN", "import dimming", f"{folder}/mine.py")
+    for gain, learns in ((1, True), (0, False)):
+        Path("a/dimming.py").write_text(f"GAIN = {gain}")
+        cli(f"run --defense a/mine.py:Mine {FAST}")
+        assert (row(bench.results(), "clean").accuracy > 0.5) == learns
+    Path("b/dimming.py").write_text("GAIN = 1")
+    assert "Rename yours" in cli(f"run --defense b/mine.py:Mine {FAST}", code=2).err
+
+
+def test_a_class_whose_file_was_edited_must_be_imported_again(cli, tmp_path, monkeypatch):
+    write_defense(file="imported_once.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    from imported_once import Mine
+
+    run("runs", Mine, members=1)
+    write_defense("batch.x", file="imported_once.py")
+    with pytest.raises(bench.InputError, match="Import it again"):
+        run("runs", Mine, members=1)
+
+
+def test_namesakes_in_different_files_keep_their_own_rows(cli):
+    for file in ("one.py", "two.py"):
+        layers = "torch.nn.Flatten(), torch.nn.Linear(64, k)"
+        Path(file).write_text(
+            f"import torch\ndef build(s, k): return torch.nn.Sequential({layers})"
+        )
+        cli(f"run --defense vanilla --arch {file}:build {FAST}")
+    assert bench.results().model.nunique() == 2
 
 
 def test_an_installed_package_adds_all_three_kinds(cli, tmp_path, monkeypatch):

@@ -54,7 +54,7 @@ DEFENSES = {
 }
 ATTACKS = ("fgsm", "bim", "mim", "pgd", "mora", "autoattack", "cw", "spsa", "transfer-matrix")
 # The smoke preset's are too short to break many images, so they would hide a weaker attack.
-ATTACK_SETTINGS = {"cw.steps": 50, "spsa.steps": 20, "spsa.samples": 32}
+ATTACK_SETTINGS = {"cw.steps": 50, "spsa.steps": 20, "spsa.samples": 32, "spsa.learning_rate": 0.01}
 COMMON = {
     "dataset": "digits",
     "arch": "small-cnn",

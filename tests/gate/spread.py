@@ -10,8 +10,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from bench.gate.baseline import TRANSFER_MATRIX, entries_of
+from bench.gate.baseline import entries_of
 from reports.collection import Collection
+from reports.records import TRANSFER_MATRIX
 
 VARIANTS = [
     {"OMP_NUM_THREADS": "1"},

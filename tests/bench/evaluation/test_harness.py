@@ -140,12 +140,18 @@ def test_saved_images_let_someone_else_verify_the_number(tmp_path, rule, norm, o
     assert (predicted == saved["labels"]).sum() == worst.correct < row(frame, "clean").correct
     assert (predicted == saved["predicted"]).all()
     assert np.linalg.norm(offsets, order, axis=1).max() <= worst.eps + 1e-5
+    (tmp_path / "records" / "results" / f"{worst.id}.json").unlink()
+    run(tmp_path, "gal", attack="fast", rule=rule, norm=norm)
+    assert not (tmp_path / "adversarial" / f"{worst.id}.npz").exists()  # It could be stale.
 
 
 def test_black_box_attacks_get_held_out_ensembles(out):
     frame = run(out, attack="transfer,spsa-surrogate", eps=0.25)
     assert row(frame, "transfer-short").black_box
     assert row(frame, "transfer-short").correct < row(frame, "clean").correct
+    options = {"dataset": "digits", "preset": "smoke", "attack": "transfer", "eps": 0.25}
+    weaker = bench.evaluate("vanilla", settings={"train.epochs": 1}, out=out, **options)
+    assert row(weaker, "transfer-short").id != row(frame, "transfer-short").id
 
 
 def test_any_art_attack_runs_by_name_with_its_settings(out):

@@ -103,6 +103,11 @@ def test_the_newest_weights_of_a_label_count(gate, newest, code):
     assert gate(records(), [*records(), *again]).code == code
 
 
+def test_a_later_variant_does_not_hide_a_regression(gate):
+    variant = records(changed={"adp.alpha": 1}, provenance=LATER)
+    assert gate(records(), [*records(10), *variant]).code == 1
+
+
 def test_an_old_model_does_not_stand_in_for_a_new_one_without_results(gate):
     unfinished = records(series="again", provenance=LATER)[:1]
     assert gate(records(), [*records(), *unfinished]).code == 1

@@ -65,15 +65,26 @@ def test_normalisation_can_be_given_and_is_asked_for(trained, tmp_path):
     given = evaluate(files, tmp_path, mean=data.mean, std=data.std)
     assert (scores(given), set(given.warnings)) == (scores(frame), {""})
     assert "no-normalisation" in row(evaluate(files, tmp_path), "clean").warnings
-    wrong = evaluate(files, tmp_path, mean=1.0, std=1.0)
-    assert "near-chance" in row(wrong, "clean").warnings
+
+
+def test_given_weights_on_held_out_training_images_give_a_warning(trained, tmp_path):
+    file = saved(tmp_path / "model.pt", trained[2].state_dict())
+    assert row(evaluate(file, tmp_path, split="val"), "clean").warnings == "seen-in-training"
+
+
+def test_labels_in_another_order_give_a_warning(trained, tmp_path):
+    state = trained[2].members[0].state_dict()
+    state["model.13.weight"] = state["model.13.weight"].roll(1, 0)
+    frame = evaluate(saved(tmp_path / "shifted.pt", state), tmp_path)
+    assert "near-chance" in row(frame, "clean").warnings
 
 
 def test_one_of_our_runs_is_found_by_label_or_id(trained):
     out, frame, _ = trained
     for name in ("Vanilla", frame.model[0], frame.id[1][:8]):
         assert list(evaluate(name, out).id) == list(frame.id)
-    voted = evaluate(frame.model[0], out, rule="vote", name="voted")
+    for name, label in [("vanilla", None), ("vanilla", "tau0.9"), ("tau0.9", None)]:
+        voted = evaluate(name, out, rule="vote", name=label)
     assert (set(voted.rule), set(voted.defense)) == ({"vote"}, {"vanilla"})
     with pytest.raises(bench.InputError, match="Did you mean 'vanilla'"):
         evaluate("vanila", out)
