@@ -20,15 +20,15 @@ class SmallConvolution(nn.Module):
         super().__init__()
         self.convolution = convolution
         self.dense: tuple[Tensor, Tensor] | None = None
-        self.output_shape: torch.Size | None = None
+        self.output_shape = torch.Size()
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.output_shape is None:
+        if not self.output_shape:
             self._unroll(x)
         if self.dense is None:
             convolved: Tensor = self.convolution(x)
             return convolved
-        return F.linear(x.flatten(1), *self.dense).unflatten(1, self.output_shape)
+        return F.linear(x.flatten(1), *self.dense).view(len(x), *self.output_shape)
 
     @torch.no_grad()
     def _unroll(self, x: Tensor) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sysconfig
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +44,8 @@ def speed_up(trainer: Trainer, asked: bool | None, *, ours: bool) -> None:
 
 
 def has_compiler() -> bool:
-    return shutil.which(os.environ.get("CXX", "g++")) is not None
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return shutil.which(os.environ.get("CXX", "g++")) is not None and headers.exists()
 
 
 def _pays(trainer: Trainer) -> bool:
