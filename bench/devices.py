@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from bench.errors import InputError
@@ -66,27 +65,6 @@ def full_float32(device: torch.device) -> Iterator[None]:
     finally:
         for backend, allowed in zip(backends, before, strict=True):
             backend.allow_tf32 = allowed
-
-
-class PeakMemory:
-    """The most that a GPU had allocated, or the process's largest resident size when sampled."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.process = psutil.Process()
-        self.resident = 0
-        if device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(device)
-
-    def sample(self) -> None:
-        if self.device.type == "cpu":
-            self.resident = max(self.resident, self.process.memory_info().rss)
-
-    @property
-    def bytes(self) -> int:
-        if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
-        return self.resident
 
 
 def describe_device(device: torch.device) -> str:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.devices import PeakMemory, seeded
+from bench.devices import seeded
 from bench.errors import BenchError
 from bench.training.batches import Draw, augment, draw_epoch, to_float
+from bench.training.memory import PeakMemory, keep_freed_memory
 from defenses.contract import Batch, Defense, Epoch, Task, TrainingSet
 from defenses.recipe import Recipe
 from defenses.seeds import derive_seed
@@ -32,6 +33,7 @@ class Course:
 
 class Trainer:
     def __init__(self, course: Course, members: Sequence[nn.Module], device: torch.device) -> None:
+        keep_freed_memory()
         self.course = course
         self.device = device
         self.members = nn.ModuleList(members).to(device).train()
