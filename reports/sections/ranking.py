@@ -48,7 +48,8 @@ def ranking_tables(scope: Scope, *, brief: bool = False) -> list[Table]:
     rankings = scope.rankings
     firsts = [condition.first for condition in rankings]
     wishes = [f"{first.norm}-{budget(first.eps or 0)}-{first.suite}" for first in firsts]
-    names = file_names(wishes, [(f.suite, f.eps, f.settings, f.indices) for f in firsts])
+    identities = [(f.suite, f.revision, f.eps, f.settings, f.indices) for f in firsts]
+    names = file_names(wishes, identities)
     return [
         replace(_ranking_table(scope, condition, brief), name=f"ranking-{scope.slug}-{name}")
         for name, condition in zip(names, rankings, strict=True)

@@ -81,6 +81,7 @@ def test_results_of_an_edited_attack_are_not_ranked_with_the_old(cli):
         cli(f"run --defense {defense} --attack at.py:At --preset smoke --members 1")
     (scope,) = scopes_of(read_stores("runs"))
     assert [len(ranking.results) for ranking in scope.rankings] == [1, 1]
+    assert len(list(bench.report().parent.glob("ranking-*.tex"))) == 2
 
 
 def test_a_plug_in_runs_its_own_neighbours_as_they_are_now(cli, monkeypatch):
