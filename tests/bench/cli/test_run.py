@@ -91,6 +91,16 @@ def test_a_smoke_run_on_real_data_is_marked_where_it_is_partial(cli, no_report, 
     assert ("official" in ended.out) == (dataset != "cifar10")
 
 
+def test_a_smoke_run_on_debians_fashion_mnist(cli, no_report):
+    folder = Path("/usr/share/datasets/fashion-mnist")
+    if not folder.is_dir():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
+    cli(f"run --preset smoke --dataset Fashion_MNIST --data-dir {folder} --attack fgsm")
+    found = bench.results()
+    assert found.official.all()
+    assert found[found.attack == "clean"].accuracy.min() > 0.3
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
