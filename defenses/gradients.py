@@ -1,15 +1,14 @@
 """Members' gradients with respect to the image, which several losses are made of."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
 
+from defenses.batch_norm import ClosedFormBatchNorm
 from defenses.contract import Task
 
 # Below this length a gradient has no direction worth training on.
@@ -24,7 +23,8 @@ def losses_and_gradients(
     The gradients can be differentiated again.
     """
     x = x if x.requires_grad else x.detach().requires_grad_()
-    with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
+    # Fused attention has no second derivative.
+    with sdpa_kernel(SDPBackend.MATH), ClosedFormBatchNorm():
         sums = [F.cross_entropy(member(x), y, reduction="sum") for member in members]
     gradients = [torch.autograd.grad(total, x, create_graph=True)[0].flatten(1) for total in sums]
     return torch.stack(sums) / len(y), torch.stack(gradients)
@@ -50,26 +50,6 @@ def evaluating(*members: nn.Module) -> Iterator[None]:
     finally:
         for member, mode in zip(members, modes, strict=True):
             member.train(mode)
-
-
-class FixedBatchNorm(TorchFunctionMode):
-    """Eval-mode batch norm as a plain scale and shift, far cheaper to differentiate twice."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        options = kwargs or {}
-        if func is not F.batch_norm or options["training"] or options["weight"] is None:
-            return func(*args, **options)
-        x, mean, variance = args
-        scale = options["weight"].detach() / (variance + options["eps"]).sqrt()
-        shift = options["bias"].detach() - mean * scale
-        per_channel = (-1, *[1] * (x.ndim - 2))
-        return torch.addcmul(shift.view(per_channel), x, scale.view(per_channel))
 
 
 def require_pairs(task: Task) -> None:

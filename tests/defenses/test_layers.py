@@ -4,7 +4,6 @@ from torch import nn
 
 from bench.models.architecture import Architecture
 from defenses.dverge import Dverge
-from defenses.gradients import FixedBatchNorm, losses_and_gradients
 from defenses.layers import count_layers, features
 from tests.defenses.support import make_batch
 
@@ -33,23 +32,6 @@ def test_counting_leaves_batch_norm_alone():
     count_layers(network, torch.rand(2, 1, 2, 2))
     assert network.training
     assert network[0].num_batches_tracked == 0
-
-
-def test_fixed_batch_norm_has_the_same_second_derivative():
-    torch.manual_seed(0)
-    member = Architecture.find("resnet20-narrow").member((3, 8, 8), 4).double()
-    x, y = torch.rand(5, 3, 8, 8, dtype=torch.float64, requires_grad=True), torch.arange(5) % 4
-    member(x)
-    for weights in member.parameters():
-        weights.data += 0.1 * torch.randn_like(weights)
-
-    def second_derivative():
-        size = losses_and_gradients([member.eval()], x, y)[1].square().sum()
-        return torch.autograd.grad(size, x)[0]
-
-    with FixedBatchNorm():
-        found = second_derivative()
-    torch.testing.assert_close(found, second_derivative())
 
 
 def test_a_layer_lasts_an_epoch_unless_told_otherwise():
