@@ -16,6 +16,7 @@ from bench.devices import full_float32, provenance, seeded
 from bench.errors import BenchError
 from bench.evaluation.judge import Judge
 from bench.evaluation.subject import Images, Subject
+from bench.memory import keep_freed_memory
 from bench.store import Store
 from bench.units import Context, Unit
 from defenses.seeds import derive_seed
@@ -83,6 +84,7 @@ class ChunkedUnit(Unit):
 
     def run(self, context: Context) -> None:
         store, device = context.store, context.device
+        keep_freed_memory()
         with full_float32(device):
             work, columns = self._resume(context)
             size = self.chunk_size(device)

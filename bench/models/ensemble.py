@@ -36,10 +36,11 @@ class Member(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = self.normalizer(x)
         if self.channels_last:
             # The round trip hands gradients back contiguous, for callers that `.view` them.
             x = x.flatten(1).view(x.shape).contiguous(memory_format=torch.channels_last)
-        logits: Tensor = self.model(self.normalizer(x))
+        logits: Tensor = self.model(x)
         if isinstance(logits, tuple):
             logits = logits[0]  # GoogLeNet and Inception add auxiliary outputs in training.
         return logits.float() if logits.dtype == torch.bfloat16 else logits

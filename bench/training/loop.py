@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from bench.devices import seeded
 from bench.errors import BenchError
+from bench.memory import PeakMemory, keep_freed_memory
 from bench.training.batches import Draw, augment, draw_epoch, to_float
-from bench.training.memory import PeakMemory, keep_freed_memory
 from defenses.contract import Batch, Defense, Epoch, Task, TrainingSet
 from defenses.recipe import Recipe
 from defenses.seeds import derive_seed

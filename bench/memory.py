@@ -1,4 +1,4 @@
-"""Training's memory: reusing it between steps, and measuring its peak."""
+"""Reusing memory between steps, and measuring its peak."""
 
 import ctypes
 import platform
