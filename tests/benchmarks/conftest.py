@@ -1,8 +1,10 @@
 """Each benchmark times our path beside a baseline, turn by turn, and reports the ratio."""
 
 import json
+import multiprocessing
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,13 @@ measured = {}
 @pytest.fixture(scope="session")
 def device():
     return find_device(None)
+
+
+@pytest.fixture
+def apart():
+    """Call a function in the baseline's own process, which our allocator settings do not reach."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield lambda function, *arguments: process.submit(function, *arguments).result()
 
 
 @pytest.fixture
@@ -53,6 +62,9 @@ def pytest_terminal_summary(terminalreporter):
     for name, entry in measured.items():
         line = "{ratio:6.2f}×  {ours} against {baseline} {unit}".format(**entry)
         terminalreporter.line(f"{name:44}{line}")
+        if "profile" in entry:
+            shares = (f"{part} {share:.0%}" for part, share in entry["profile"].items())
+            terminalreporter.line(" " * 52 + ", ".join(shares))
     path = RECORDS / f"{device.type}.json"
     earlier = json.loads(path.read_text()) if path.exists() else {}
     made = provenance(device)

@@ -1,5 +1,6 @@
 """The baseline: the loop that people write, with each method computed as its released code does."""
 
+from functools import cache
 from itertools import chain, combinations, repeat
 
 import torch
@@ -8,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision import transforms
 
+from bench.data import load
 from bench.models.builtin import ARCHITECTURES
 from bench.models.ensemble import Member, make_leaky
 from defenses.layers import features
@@ -122,6 +124,16 @@ class PlainLoop:
     def gradients(self, x, y):
         losses = [F.cross_entropy(member(x), y) for member in self.members]
         return losses, [torch.autograd.grad(v, x, create_graph=True)[0].flatten(1) for v in losses]
+
+
+@cache
+def _loop(name, source, device, layer):
+    return PlainLoop(name, load(source), device, layer)
+
+
+def train(steps, *loop):
+    """Go on with the loop that this process has for these arguments."""
+    return _loop(*loop).train(steps)
 
 
 def ascend(objective, x, eps, step, steps):

@@ -6,7 +6,6 @@ from itertools import chain, count, islice
 import pytest
 import torch
 
-from bench.data import load
 from bench.models.tuning import tuned_for_attacks
 from bench.planning.trained import plan_training
 from bench.presets import find_preset
@@ -15,12 +14,14 @@ from bench.training.compiling import speed_up
 from bench.training.loop import Trainer
 from bench.training.precomputed import BATCH_SIZES
 from defenses.dverge import Dverge
-from tests.benchmarks.plain import BATCH, PlainLoop
+from tests.benchmarks import plain
+from tests.benchmarks.plain import BATCH
+from tests.benchmarks.profiling import where_time_goes
 
 MIDDLE_LAYER = 10  # DVERGE's cost grows with the layer, so both sides take the same
 GPU = torch.cuda.is_available()
 # Steps in a round, and rounds: few where a step of the baseline takes tens of seconds.
-EFFORT = {"dverge": (1, 2), "trs": (1, 2), "gal": (1, 3)}
+EFFORT = {"dverge": (1, 2), "trs": (1, 2), "gal": (1, 5)}
 
 
 class Ours:
@@ -57,7 +58,7 @@ class Ours:
 
 
 def effort(name):
-    steps, rounds = EFFORT.get(name, (2, 5))
+    steps, rounds = EFFORT.get(name, (2, 9))
     return (steps * 10, 3) if GPU else (steps, rounds)
 
 
@@ -68,22 +69,24 @@ def effort(name):
         *(pytest.param(n, True, id=f"{n}-bfloat16-compiled") for n in ("vanilla", "adp") if GPU),
     ],
 )
-def test_training(name, opt_in, compare, real_data, device, monkeypatch):
+def test_training(name, opt_in, compare, apart, real_data, device, monkeypatch):
     monkeypatch.setattr(Dverge, "draw_layer", lambda *_: MIDDLE_LAYER)
     ours = Ours(name, real_data("cifar10.npz"), device, opt_in)
-    plain = PlainLoop(name, load(ours.unit.setup.source), device, MIDDLE_LAYER)
+    loop = name, ours.unit.setup.source, device, MIDDLE_LAYER
     steps, rounds = effort(name)
     started = time.perf_counter()
     ours.train(1)
     first_step = round(time.perf_counter() - started, 1)
-    if GPU or name not in ("dverge", "trs"):
-        plain.train(1)
+    apart(plain.train, 1 if GPU or name not in ("dverge", "trs") else 0, *loop)
     compare(
-        lambda: plain.train(steps),
+        lambda: apart(plain.train, steps, *loop),
         lambda: ours.train(steps),
         rounds=rounds,
         unit="images",
-        notes=lambda: {"first_step_seconds": first_step},
+        notes=lambda: {
+            "first_step_seconds": first_step,
+            "profile": where_time_goes(lambda: ours.train(1), device),
+        },
     )
 
 
