@@ -47,12 +47,6 @@ _SCALARS = {"bool": bool, "int": int, "float": float, "str": str, "None": type(N
 
 @dataclass(frozen=True)
 class _ByName(Attack):
-    citation = """@article{nicolae2018adversarial,
-  title = {Adversarial Robustness Toolbox v1.0.0},
-  author = {Nicolae, Maria-Irina and Sinn, Mathieu and Tran, Minh Ngoc and others},
-  journal = {arXiv:1807.01069},
-  year = {2018}
-}"""
     libraries = (ART,)
     norms = ("linf", "l2")
     art_name: ClassVar[str]

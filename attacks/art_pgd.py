@@ -75,13 +75,11 @@ class SurvivorPGD(ProjectedGradientDescentPyTorch):  # type: ignore[misc]
                 current, x, labels, None, self.eps, self.eps_step, False, momentum
             )
             keep = pursuit.retire(rows, current, self.estimator.member_logits, step, self.max_iter)
-            current = following
-            if keep is not None:
-                if not keep.any():
-                    return
-                rows, x, labels, current, momentum = (
-                    tensor[keep] for tensor in (rows, x, labels, current, momentum)
-                )
+            rows, x, labels, current, momentum = (
+                tensor[keep] for tensor in (rows, x, labels, following, momentum)
+            )
+            if not len(rows):
+                return
         pursuit.conclude(rows, current)
 
     @staticmethod

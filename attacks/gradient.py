@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from attacks.citations import MADRY
 from attacks.contract import Attack, Problem, Proposal
 from attacks.settings import Count, NonNegative, Positive, changed, lowered
 
@@ -100,13 +101,7 @@ class MIM(_Iterated):
 class PGD(_Iterated):
     """Small gradient steps from random starts; an image must survive them all."""
 
-    citation = """@inproceedings{madry2018towards,
-  title = {Towards Deep Learning Models Resistant to Adversarial Attacks},
-  author = {Madry, Aleksander and Makelov, Aleksandar and Schmidt, Ludwig
-            and Tsipras, Dimitris and Vladu, Adrian},
-  booktitle = {International Conference on Learning Representations},
-  year = {2018}
-}"""
+    citation = MADRY
 
     restarts: Count = 5
     """Runs, each from a new random start."""

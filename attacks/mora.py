@@ -14,7 +14,7 @@ from attacks.contract import Attack, Problem, Proposal
 from attacks.geometry import project, steepest
 from attacks.margins import score_of, wrong_classes
 from attacks.pursuit import Pursuit
-from attacks.settings import Count, Fraction, changed, incomplete, lowered
+from attacks.settings import Count, Share, changed, incomplete, lowered
 
 _GAMMA: dict[rules.Rule, float] = {"softmax": 0.2, "vote": 0.8, "logits": 0.0}
 _MOMENTUM = 0.25
@@ -77,13 +77,9 @@ class _Reweighing(Attack):
                 move = (1 - _MOMENTUM) * (ahead - current) + _MOMENTUM * (current - previous)
                 ahead = project(current + move, x, eps, norm)
             keep = pursuit.retire(rows, current, logits, step, self.steps)
-            previous, current = current, ahead
-            if keep is not None:
-                if not keep.any():
-                    return
-                rows, x, y, previous, current = (
-                    tensor[keep] for tensor in (rows, x, y, previous, current)
-                )
+            rows, x, y, previous, current = (part[keep] for part in (rows, x, y, current, ahead))
+            if not len(rows):
+                return
         pursuit.conclude(rows, current)
 
 
@@ -91,7 +87,7 @@ class _Reweighing(Attack):
 class MORA(_Reweighing):
     """An attack made for ensembles: it weighs the members by how much they still matter."""
 
-    betas: Annotated[tuple[Fraction, ...], MinLen(1)] = (0.5, 0.0, 0.25, 0.75, 1.0)
+    betas: Annotated[tuple[Share, ...], MinLen(1)] = (0.5, 0.0, 0.25, 0.75, 1.0)
     """One run for each: the share of the reweighed members against the ensemble's output."""
 
     @property
@@ -111,7 +107,7 @@ class MultiTargetMORA(_Reweighing):
 
     targets: Count = 9
     """One run towards each of this many wrong classes, the strongest first."""
-    beta: Fraction = 0.5
+    beta: Share = 0.5
     """The share of the reweighed members against the ensemble's output."""
 
     @property

@@ -134,8 +134,7 @@ def _climb_freely(pursuit: Pursuit, rows: Tensor) -> None:
         velocity = velocity / 2 + rescaled(pursuit.finite(gradient))
         keep = pursuit.retire(rows, current, logits, step, len(_UNBOUNDED_STEPS))
         current = (current + size * velocity.sign()).clamp(0, 1)
-        if keep is not None:
-            if not keep.any():
-                return
-            rows, current, velocity = rows[keep], current[keep], velocity[keep]
+        rows, current, velocity = rows[keep], current[keep], velocity[keep]
+        if not len(rows):
+            return
     pursuit.conclude(rows, current)

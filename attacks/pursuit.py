@@ -55,18 +55,18 @@ class Pursuit:
 
     def retire(
         self, rows: Tensor, images: Tensor, logits: Tensor, step: int, steps: int
-    ) -> Tensor | None:
+    ) -> Tensor | slice:
         """Retire the images that these member logits get wrong after `step` of `steps`.
 
-        Returns the mask of those to go on with, or None if that is all of them.
+        Returns an index of those to go on with, which copies nothing while that is all of them.
         """
         model = self.problem.model
         if model.draws > 1:
-            return None
+            return slice(None)
         margins = safe_margin(logits, self.problem.y[rows], model.rule)
         fell = margins < 0
         if not fell.any():
-            return None
+            return slice(None)
         fallen = rows[fell]
         self.images[fallen] = images.detach()[fell]
         self.margins[fallen] = margins[fell]

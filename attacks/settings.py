@@ -1,4 +1,4 @@
-"""Types and comparisons for the attacks' settings."""
+"""Types for the settings of attacks and defenses, and what makes an attack's weaker."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ from annotated_types import Ge, Gt, Le
 Count = Annotated[int, Gt(0)]
 Positive = Annotated[float, Gt(0), Le(1e6)]
 NonNegative = Annotated[float, Ge(0), Le(1e6)]
-Fraction = Annotated[float, Ge(0), Le(1)]
+Share = Annotated[float, Ge(0), Le(1)]
 
 
 def lowered(settings: object, *names: str) -> bool:

@@ -10,6 +10,7 @@ from annotated_types import MinLen
 from torch import Tensor
 from torch.nn import functional as F
 
+from attacks.citations import DVERGE
 from attacks.contract import Attack, Problem
 from attacks.geometry import Dice
 from attacks.margins import margin
@@ -44,14 +45,7 @@ def diversify(images: Tensor, draws: Tensor) -> Tensor:
 class Transfer(Attack):
     """Momentum PGD on held-out vanilla ensembles; an image must survive every version."""
 
-    citation = """@inproceedings{yang2020dverge,
-  title = {{DVERGE}: Diversifying Vulnerabilities for Enhanced Robust Generation of Ensembles},
-  author = {Yang, Huanrui and Zhang, Jingyang and Dong, Hongliang and Inkawhich, Nathan
-            and Gardner, Andrew and Touchet, Andrew and Wilkes, Wesley and Berry, Heath
-            and Li, Hai},
-  booktitle = {Advances in Neural Information Processing Systems},
-  year = {2020}
-}"""
+    citation = DVERGE
     black_box = True
     dear = True
     batch_independent = True

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from attacks.rules import log_mean_softmax
+from attacks.settings import NonNegative
 from defenses.contract import Batch, Defense, Task
 from defenses.gradients import require_pairs
-from defenses.recipe import NonNegative
 
 RIDGE = 1e-6
 

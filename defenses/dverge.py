@@ -9,23 +9,20 @@ from annotated_types import Ge
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from attacks.citations import DVERGE
+from attacks.settings import Count, Positive, Share
 from attacks.steps import sign_ascent
 from defenses.contract import Batch, Defense, Task
 from defenses.gradients import require_pairs
 from defenses.layers import count_layers, features
-from defenses.recipe import Count, Positive, Recipe, Share
+from defenses.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Dverge(Defense):
     """Diversified vulnerabilities: members learn to ignore each other's non-robust features."""
 
-    citation: ClassVar[str] = """@inproceedings{yang2020dverge,
-  title = {{DVERGE}: Diversifying Vulnerabilities for Enhanced Robust Generation of Ensembles},
-  author = {Yang, Huanrui and Zhang, Jingyang and Dong, Hongliang and Inkawhich, Nathan and
-    Gardner, Andrew and Touchet, Andrew and Wilkes, Wesley and Berry, Heath and Li, Hai},
-  booktitle = {Advances in Neural Information Processing Systems},
-  year = {2020}}"""
+    citation: ClassVar[str] = DVERGE
     joint: ClassVar[bool] = True
 
     eps: Share = 0.07

@@ -7,9 +7,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from attacks.settings import NonNegative, Share
 from defenses.contract import Batch, Defense, Task
 from defenses.gradients import losses_and_gradients, pairwise_cosines, require_pairs
-from defenses.recipe import NonNegative, Recipe, Share
+from defenses.recipe import Recipe
 
 
 @dataclass(frozen=True)

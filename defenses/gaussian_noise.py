@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from attacks.settings import NonNegative
 from defenses.contract import Batch
-from defenses.recipe import NonNegative
 from defenses.vanilla import Vanilla
 
 

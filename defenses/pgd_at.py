@@ -7,10 +7,11 @@ from typing import ClassVar
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from attacks.citations import MADRY
+from attacks.settings import Count, Share
 from attacks.steps import jitter, sign_ascent
 from defenses.contract import Batch
 from defenses.gradients import evaluating
-from defenses.recipe import Count, Share
 from defenses.vanilla import Vanilla
 
 
@@ -18,12 +19,7 @@ from defenses.vanilla import Vanilla
 class PgdAt(Vanilla):
     """Independent members, each trained on PGD images made against itself."""
 
-    citation: ClassVar[str] = """@inproceedings{madry2018towards,
-  title = {Towards Deep Learning Models Resistant to Adversarial Attacks},
-  author = {Madry, Aleksander and Makelov, Aleksandar and Schmidt, Ludwig and
-    Tsipras, Dimitris and Vladu, Adrian},
-  booktitle = {International Conference on Learning Representations},
-  year = {2018}}"""
+    citation: ClassVar[str] = MADRY
 
     eps: Share = 8 / 255
     """The L∞ budget in training."""

@@ -8,11 +8,11 @@ import torch
 from annotated_types import Ge
 from torch import Tensor, nn
 
+from attacks.settings import NonNegative, Share
 from attacks.steps import jitter, sign_ascent
 from defenses.batch_norm import FixedBatchNorm
 from defenses.contract import Batch, Defense, Task
 from defenses.gradients import evaluating, losses_and_gradients, pairwise_cosines, require_pairs
-from defenses.recipe import NonNegative, Share
 
 # The published λ_b weighs gradients of the mean loss of 128 images, whatever our batch is.
 SMOOTHNESS_SCALE = 2 / 128**2

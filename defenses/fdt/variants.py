@@ -7,11 +7,12 @@ import torch
 from annotated_types import Ge
 from torch import Tensor
 
+from attacks.settings import Count, NonNegative, Positive, Share
 from defenses.contract import Batch, Defense, Epoch, EpochPlan, Precomputed, Task
 from defenses.fdt.allocation import Scheme, lost_classes, weaknesses
 from defenses.fdt.spectrum import Bands, mix, percentage, resolve_thresholds
 from defenses.fdt.targeted import TargetedImages, restore, targets_of
-from defenses.recipe import Count, NonNegative, Positive, Recipe, Share
+from defenses.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ def bibliography(collection: Collection) -> str:
     texts = {text for model in collection.models.values() for text in model.citations}
     texts |= {text for result in collection.results for text in result.citations}
     methods = {name for result in collection.results for name in (result.method, *result.broken_by)}
-    if any(name.removesuffix("-short") in THROUGH_ART for name in methods):
+    if any(
+        name.removesuffix("-short") in THROUGH_ART or name.startswith("art:") for name in methods
+    ):
         texts.add(ART)
     entries = {key: entry for text in [*sorted(texts), BENCHMARK] for key, entry in _entries(text)}
     return "\n\n".join(to_ascii(entries[key]) for key in sorted(entries)) + "\n"
