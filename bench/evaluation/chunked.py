@@ -1,6 +1,5 @@
 """A unit that works through the attacked images chunk by chunk, and can resume after any."""
 
-import math
 import time
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from torch import Tensor
 from attacks.contract import Finding
 from bench.devices import full_float32, provenance, seeded
 from bench.errors import BenchError
+from bench.evaluation.chunk_size import chunk_size
 from bench.evaluation.judge import Judge
 from bench.evaluation.subject import Images, Subject
 from bench.memory import keep_freed_memory
@@ -23,9 +23,6 @@ from defenses.seeds import derive_seed
 from reports.records import Flag, Provenance
 
 HARNESS_VERSION = 1
-MAX_CHUNK = 500
-# On a CPU, 64 CIFAR images: about what keeps a ResNet-20's activations in the cache.
-CHUNK_PIXELS = {"cpu": 64 * 32 * 32, "cuda": 500 * 32 * 32}
 SAMPLE_IMAGES = 4
 
 Columns = dict[str, Tensor]
@@ -87,7 +84,7 @@ class ChunkedUnit(Unit):
         keep_freed_memory()
         with full_float32(device):
             work, columns = self._resume(context)
-            size = self.chunk_size(device)
+            size = chunk_size(work.judge.plain.members[0], self._sample(work.images, device))
             total = max(1, int(columns["eligible"].sum()))
             while len(rows := columns["waiting"].nonzero().flatten()[:size]):
                 started = time.perf_counter()
@@ -107,17 +104,15 @@ class ChunkedUnit(Unit):
                     context.advance(1 - left / total)
         store.save(self.path(store), columns, work.info)
 
-    def chunk_size(self, device: torch.device) -> int:
-        pixels = math.prod(self.subject.facts.shape[1:])
-        return max(1, min(MAX_CHUNK, CHUNK_PIXELS[device.type] // pixels))
+    def _sample(self, images: Images, device: torch.device) -> Tensor:
+        return images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)[0]
 
     def _resume(self, context: Context) -> tuple[Work, Columns]:
         store, device, subject = context.store, context.device, self.subject
         images = subject.images(self.count)
         members = subject.weights.members(store)
-        sample, _ = images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)
         with seeded(derive_seed(subject.seed, "randomised"), device):
-            judge = Judge(members, subject.rule, subject.classes, sample)
+            judge = Judge(members, subject.rule, subject.classes, self._sample(images, device))
         weights = subject.weights.digest(store) or ""
         saved = store.load(self.checkpoint(store), Measured)
         if saved and saved[0].info.weights == weights:

@@ -1,6 +1,7 @@
 """The same function in a form that is quicker to attack. Scoring never uses it."""
 
 from copy import deepcopy
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -41,9 +42,13 @@ class SmallConvolution(nn.Module):
             self.dense = responses.flatten(1).T.contiguous(), bias.flatten()
 
 
+def is_built_in(member: nn.Module) -> TypeGuard[Member]:
+    return isinstance(member, Member) and member.channels_last
+
+
 def tuned_for_attacks(member: nn.Module) -> nn.Module:
     """Batch norm is folded away, where the network is one of ours."""
-    if not isinstance(member, Member) or not member.channels_last:
+    if not is_built_in(member):
         return member
     tuned = deepcopy(member).eval()
     tuned.model = fuse(tuned.model, inplace=True)

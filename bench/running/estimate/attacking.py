@@ -14,6 +14,7 @@ from attacks.mora import MORA, MultiTargetMORA
 from attacks.spsa import SPSA, SurrogateSPSA
 from attacks.transfer import Transfer
 from bench.devices import full_float32
+from bench.evaluation.chunk_size import chunk_size
 from bench.evaluation.chunked import ChunkedUnit
 from bench.evaluation.judge import attacked_form
 from bench.evaluation.units import AttackUnit, MatrixUnit, ProbeUnit
@@ -103,18 +104,18 @@ class AttackTimes:
         subject, weights = unit.subject, unit.subject.weights
         shape, classes = subject.facts.shape, subject.classes
         arch = weights.units[0].setup.arch if isinstance(weights, TrainedWeights) else None
-        batch = max(1, min(unit.chunk_size(self.device), int(unit.count * SURVIVING)))
-        key = (arch or weights.key, shape, batch)
+        key = (arch or weights.key, shape, unit.count)
         if key not in self._rates:
             members = [arch.member(shape, classes)] if arch else weights.members(self.store)
-            self._rates[key] = self._measure(members, unit, batch)
+            self._rates[key] = self._measure(members, unit)
         return self._rates[key]
 
-    def _measure(
-        self, members: Sequence[nn.Module], unit: ChunkedUnit, batch: int
-    ) -> tuple[float, float]:
+    def _measure(self, members: Sequence[nn.Module], unit: ChunkedUnit) -> tuple[float, float]:
         subject, device = unit.subject, self.device
         target = attacked_form(members, subject.rule, subject.classes).to(device)
+        sample = torch.rand(1, *subject.facts.shape, device=device)
+        chunk = min(chunk_size(members[0].to(device).eval(), sample), unit.count)
+        batch = max(1, int(chunk * SURVIVING))
         x = torch.rand(batch, *subject.facts.shape, device=device)
 
         def forward(images: int) -> Work:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import bench
-from bench.evaluation.chunked import ChunkedUnit
+from bench.evaluation import chunked
 from bench.reading import read_stores
 from tests.bench.support import row, run
 
@@ -83,7 +83,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(out):
 
 
 def test_finished_chunks_are_not_done_again(out, monkeypatch):
-    monkeypatch.setattr(ChunkedUnit, "chunk_size", lambda *_: 5)
+    monkeypatch.setattr(chunked, "chunk_size", lambda *_: 5)
     seen.clear()
     with pytest.raises(KeyboardInterrupt):
         run(out, attack=Watched(stop_after=2))
@@ -99,7 +99,7 @@ def outcomes(out, frame):
 def test_random_starts_do_not_depend_on_the_chunks(out, tmp_path, monkeypatch):
     options = {"attack": "pgd", "eps": 0.3, "images": 60, "settings": {"pgd.steps": 1}}
     whole = outcomes(out, run(out, **options))
-    monkeypatch.setattr(ChunkedUnit, "chunk_size", lambda *_: 7)
+    monkeypatch.setattr(chunked, "chunk_size", lambda *_: 7)
     assert outcomes(tmp_path, run(tmp_path, **options)) == whole
     assert {"s", "b"} <= set(whole["pgd-short", None])
 

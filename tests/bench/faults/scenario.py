@@ -21,11 +21,11 @@ PATIENCE_SECONDS = 300
 CHILD = """
 import os, resource, torch
 from bench.cli import main
-from bench.evaluation import chunked
+from bench.evaluation import chunk_size
 from bench.store import Store
 
 torch.set_num_threads(threads)
-chunked.MAX_CHUNK = chunk
+chunk_size.MAX_CHUNK = chunk
 if size_limit:
     resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, size_limit))
 for stream in (1, 2):
