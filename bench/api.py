@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from rich.console import Console
 from torch import nn
 
 from attacks.contract import Attack
+from bench.arguments import sort_out
 from bench.job import Job
 from bench.models.ensemble import Ensemble
-from bench.placement import Placement
 from bench.request import EvalRequest, TrainRequest
 from bench.store import Store
 from bench.stored import find_run, stored_weights
@@ -53,28 +53,7 @@ def run(
     quiet: bool = False,
 ) -> "pandas.DataFrame":
     """Train and attack ensembles, as `bench run` does, and return a row for each result."""
-    request = TrainRequest.of(
-        defenses=defense,
-        dataset=dataset,
-        arch=arch,
-        members=members,
-        seeds=seeds,
-        preset=preset,
-        epochs=epochs,
-        settings=settings or {},
-        init=init,
-        rule=rule,
-        attacks=attack,
-        eps=eps,
-        norm=norm,
-        images=images,
-        split=split,
-        image_size=image_size,
-        label=name,
-        save_adversarial=save_adversarial,
-        data_dir=data_dir,
-    )
-    return _answer(request, Placement(out=Path(out), device=device, workers=workers), quiet)
+    return _answer(TrainRequest, locals())
 
 
 def evaluate(
@@ -104,28 +83,7 @@ def evaluate(
     quiet: bool = False,
 ) -> "pandas.DataFrame":
     """Attack a given model, as `bench eval` does, and return a row for each result."""
-    request = EvalRequest.of(
-        models=model,
-        dataset=dataset,
-        arch=arch,
-        mean=mean,
-        std=std,
-        relu_slope=relu_slope,
-        model_dir=model_dir,
-        preset=preset,
-        settings=settings or {},
-        rule=rule,
-        attacks=attack,
-        eps=eps,
-        norm=norm,
-        images=images,
-        split=split,
-        image_size=image_size,
-        label=name,
-        save_adversarial=save_adversarial,
-        data_dir=data_dir,
-    )
-    return _answer(request, Placement(out=Path(out), device=device, workers=workers), quiet)
+    return _answer(EvalRequest, locals())
 
 
 def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None = None) -> Ensemble:
@@ -136,9 +94,10 @@ def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None =
 
 
 def _answer(
-    request: TrainRequest | EvalRequest, placement: Placement, quiet: bool
+    kind: type[TrainRequest | EvalRequest], arguments: dict[str, Any]
 ) -> "pandas.DataFrame":
-    job = Job(placement, Console(stderr=True, quiet=quiet))
+    fields, placement = sort_out(arguments | {"out": Path(arguments["out"])}, "quiet")
+    request, job = kind.of(**fields), Job(placement, Console(stderr=True, quiet=arguments["quiet"]))
     with torch.inference_mode(False):  # The caller may have switched gradients off.
         outcome = job.execute(job.plan(request, job.choose_preset(request.preset)))
     outcome.raise_failures()

@@ -15,6 +15,7 @@ import torch
 from bench.errors import InputError
 from bench.methods import library_version
 from reports.records import Provenance
+from reports.text import counted
 
 RECORDED_LIBRARIES = ("fdt-bench", "torch", "adversarial-robustness-toolbox", "pyautoattack")
 
@@ -70,8 +71,7 @@ def full_float32(device: torch.device) -> Iterator[None]:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    threads = torch.get_num_threads()
-    return f"{_processor()}, {threads} thread{'s' * (threads != 1)}"
+    return f"{_processor()}, {counted(torch.get_num_threads(), 'thread')}"
 
 
 @cache

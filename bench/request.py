@@ -17,13 +17,13 @@ from pydantic import (
 )
 
 from bench import names
+from bench.arguments import FIELDS
 from bench.errors import InputError
 from bench.settings import parse_value
 
 MAX_MEMBERS = 256
 MAX_UNITS = 100_000
-# The flags are in the singular, as people say them.
-FLAGS = {"defenses": "defense", "attacks": "attack", "settings": "set", "label": "name"}
+FLAGS = {field: flag for flag, field in FIELDS.items()} | {"settings": "set"}
 
 
 def _items(value: Any) -> list[Any]:
@@ -52,7 +52,7 @@ def _paths(value: Any) -> list[str]:
     return [os.fspath(item) for item in ([value] if isinstance(value, str | Path) else value)]
 
 
-def _one_of(kind: str, *known: str) -> BeforeValidator:
+def one_of(kind: str, *known: str) -> BeforeValidator:
     return BeforeValidator(lambda name: name and names.match(str(name), known, kind))
 
 
@@ -70,16 +70,16 @@ class Request(BaseModel):
 
     dataset: Annotated[str, BeforeValidator(os.fspath)] = "digits"
     data_dir: Path | None = None
-    split: Annotated[Literal["test", "val"], _one_of("split", "test", "val")] = "test"
+    split: Annotated[Literal["test", "val"], one_of("split", "test", "val")] = "test"
     image_size: tuple[Count, Count] | None = None
     preset: str | None = None
     arch: Any = None
     rule: Annotated[
-        Literal["softmax", "logits", "vote"] | None, _one_of("rule", "softmax", "logits", "vote")
+        Literal["softmax", "logits", "vote"] | None, one_of("rule", "softmax", "logits", "vote")
     ] = None
     attacks: References = ()
     eps: Numbers[Annotated[float, Field(gt=0)]] = ()
-    norm: Annotated[Literal["linf", "l2"], _one_of("norm", "linf", "l2")] = "linf"
+    norm: Annotated[Literal["linf", "l2"], one_of("norm", "linf", "l2")] = "linf"
     images: Count | None = None
     settings: dict[str, Any] = {}
     label: Annotated[str, Field(min_length=1, max_length=200)] | None = None

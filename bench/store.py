@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
 
+import numpy as np
 import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
@@ -25,6 +26,7 @@ from reports.files import (
     digest,
     read_sealed,
     refuse_newer,
+    replacing,
     write_bytes,
 )
 from reports.layout import Layout
@@ -45,6 +47,11 @@ def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
         hasher.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
         hasher.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return hasher.hexdigest()[:16]
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 def _state(path: Path) -> FileState | None:

@@ -7,7 +7,6 @@ from typer import Argument
 
 from bench.cli import options
 from bench.cli.options import model
-from bench.placement import Placement
 
 Models = Annotated[
     list[str],
@@ -55,32 +54,12 @@ def command(
     dry_run: options.DryRun = False,
 ) -> None:
     """Attack anyone's model, print a table and write the report."""
+    flags, placement = options.typed(locals())
+
     from bench.request import EvalRequest
 
-    flags = options.given(
-        models=models,
-        dataset=dataset,
-        data_dir=data_dir,
-        split=split,
-        image_size=image_size,
-        label=name,
-        arch=arch,
-        mean=mean,
-        std=std,
-        relu_slope=relu_slope,
-        model_dir=model_dir,
-        rule=rule,
-        attacks=attack,
-        eps=eps,
-        norm=norm,
-        images=images,
-        save_adversarial=save_adversarial,
-        preset=preset,
-        settings=options.assignments(settings),
-    )
     request = EvalRequest.of(**flags)
 
     from bench.cli.work import answer
 
-    placement = Placement(out, device, workers, launcher, options.assignments(slurm, "--slurm"))
     answer(request, placement, dry_run=dry_run)

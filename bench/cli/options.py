@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from bench.arguments import sort_out
 from bench.errors import InputError
+from bench.placement import Placement
 
 DEFAULT_STORE = Path("runs")
 
@@ -95,6 +97,10 @@ def assignments(words: list[str] | None, flag: str = "--set") -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def given(**flags: Any) -> dict[str, Any]:
-    """Those that the user typed."""
-    return {name: value for name, value in flags.items() if value is not None}
+def typed(arguments: dict[str, Any], *own: str) -> tuple[dict[str, Any], Placement]:
+    """What a command's `locals()` ask for, and where. `own` the command handles itself."""
+    parsed = {
+        "settings": assignments(arguments["settings"]),
+        "slurm": assignments(arguments["slurm"], "--slurm"),
+    }
+    return sort_out(arguments | parsed, "dry_run", *own)

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from bench.cli import options
 from bench.cli.run import Epochs, Seeds
-from bench.placement import Placement
 from bench.studies.library import copy_shipped
 
 Studies = Annotated[
@@ -39,6 +38,7 @@ def command(
     dry_run: options.DryRun = False,
 ) -> None:
     """Make the FDT paper's tables and figures, with the published values beside ours."""
+    flags, placement = options.typed(locals(), "studies", "copy")
     if copy:
         for path in copy_shipped(studies, Path()):
             print(f"Wrote {path}. Edit it, then: bench run {path}")
@@ -46,17 +46,4 @@ def command(
 
     from bench.cli.studies import run_studies
 
-    flags = options.given(
-        dataset=dataset,
-        data_dir=data_dir,
-        split=split,
-        image_size=image_size,
-        seeds=seeds,
-        epochs=epochs,
-        images=images,
-        preset=preset,
-        settings=options.assignments(settings),
-    )
-    job_options = options.assignments(slurm, "--slurm")
-    placement = Placement(out, device, workers, launcher, job_options, compile)
     run_studies(studies, flags, placement, dry_run=dry_run)

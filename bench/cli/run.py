@@ -7,7 +7,6 @@ from typer import Argument
 
 from bench.cli import options
 from bench.cli.options import model
-from bench.placement import Placement
 
 Study = Annotated[
     Path | None, Argument(metavar="[STUDY.toml]", help="A grid of runs, in place of the flags.")
@@ -56,36 +55,15 @@ def command(
     dry_run: options.DryRun = False,
 ) -> None:
     """Train ensembles, attack them, print a table and write the report."""
-    from bench.request import TrainRequest
-
-    flags = options.given(
-        defenses=defense,
-        dataset=dataset,
-        data_dir=data_dir,
-        split=split,
-        image_size=image_size,
-        arch=arch,
-        members=members,
-        seeds=seeds,
-        epochs=epochs,
-        init=init,
-        rule=rule,
-        label=name,
-        attacks=attack,
-        eps=eps,
-        norm=norm,
-        images=images,
-        save_adversarial=save_adversarial,
-        preset=preset,
-        settings=options.assignments(settings),
-    )
-    job_options = options.assignments(slurm, "--slurm")
-    placement = Placement(out, device, workers, launcher, job_options, compile)
+    flags, placement = options.typed(locals(), "study")
     if study:
         from bench.cli.studies import run_studies
 
         run_studies([study], flags, placement, dry_run=dry_run)
         return
+
+    from bench.request import TrainRequest
+
     request = TrainRequest.of(**flags)
 
     from bench.cli.work import answer

@@ -1,10 +1,7 @@
 """What the subcommands that train or attack do with their plan."""
 
-from collections.abc import Sequence
-
 from rich.console import Console
 
-from bench.evaluation.evaluation import Evaluation
 from bench.job import Job
 from bench.placement import Placement
 from bench.reading import read_stores
@@ -19,11 +16,7 @@ def answer(request: TrainRequest | EvalRequest, placement: Placement, *, dry_run
     plan = job.plan(request, job.choose_preset(request.preset), need_data=not dry_run)
     if dry_run:
         print_plan(plan, job)
-    else:
-        carry_out(plan, job)
-
-
-def carry_out(plan: Sequence[Evaluation], job: Job) -> None:
+        return
     outcome = job.execute(plan)
     layout, reporter = job.store.layout, job.reporter
     if outcome.records.results:

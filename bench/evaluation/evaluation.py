@@ -1,6 +1,5 @@
 """One ensemble's rows: which of them the store lacks, and writing their records."""
 
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,10 +12,10 @@ from bench.evaluation.rows import OutcomeRow, Row
 from bench.evaluation.subject import Subject
 from bench.evaluation.units import PROBED_IMAGES, SAMPLES_KEPT, ProbeUnit
 from bench.evaluation.warnings import beaten_by_weaker
-from bench.store import Store
+from bench.store import Store, write_arrays
 from bench.units import Unit
 from reports.collection import Collection
-from reports.files import write_bytes, write_sealed
+from reports.files import write_sealed
 from reports.records import Data, Measurement, Model, Result, TransferMatrix
 
 
@@ -150,13 +149,7 @@ def _write_images(row: OutcomeRow, result: Result, store: Store) -> None:
         earlier.unlink(missing_ok=True)  # They may be of other weights.
     if row.keeps_images:
         more = {"labels": np.array(result.labels), "predicted": np.array(result.predicted)}
-        _write_arrays(_adversarial_path(row, store), arrays | more)
+        write_arrays(_adversarial_path(row, store), arrays | more)
     if samples := list(broken)[:SAMPLES_KEPT]:
         few = {name: array[samples] for name, array in arrays.items()}
-        _write_arrays(_samples_path(row, store), few)
-
-
-def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    write_bytes(path, buffer.getvalue())
+        write_arrays(_samples_path(row, store), few)

@@ -14,6 +14,7 @@ from bench.running.execute import all_units, pending_units
 from bench.running.progress import duration
 from bench.running.workers import Workers
 from bench.units import Unit, in_order
+from reports.text import counted
 
 MOST_UNITS_LISTED = 150
 CACHED, TO_DO, UNKNOWN = "cached", "to do", "unknown"
@@ -57,7 +58,7 @@ def print_plan(plan: Sequence[Evaluation], job: Job) -> None:
         "fall at once. It leaves out start-up and what torch.compile saves."
     )
     if left_out := len(pending) - len(times):
-        say(f"Not estimated, and not in that sum: {_count(left_out, 'unit')}.")
+        say(f"Not estimated, and not in that sum: {counted(left_out, 'unit')}.")
 
 
 def _by_ensemble(plan: Sequence[Evaluation]) -> Iterator[tuple[str, list[Unit]]]:
@@ -73,7 +74,7 @@ def _by_ensemble(plan: Sequence[Evaluation]) -> Iterator[tuple[str, list[Unit]]]
         if units := in_order(wanted, skip=lambda unit: unit.key in listed):
             listed.update(unit.key for unit in units)
             ensembles = len({evaluation.subject.id for evaluation in evaluations})
-            yield f"{title} ({_count(ensembles, 'ensemble')})", units
+            yield f"{title} ({counted(ensembles, 'ensemble')})", units
 
 
 def _time(units: Sequence[Unit], states: Mapping[str, str], times: Mapping[str, float]) -> str:
@@ -85,8 +86,4 @@ def _time(units: Sequence[Unit], states: Mapping[str, str], times: Mapping[str, 
 def _tally(units: Sequence[Unit], states: Mapping[str, str]) -> str:
     counts = Counter(states[unit.key] for unit in units)
     parts = [f"{counts[state]:,} {state}" for state in (CACHED, TO_DO, UNKNOWN) if counts[state]]
-    return ", ".join([_count(len(units), "unit"), *parts])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return ", ".join([counted(len(units), "unit"), *parts])

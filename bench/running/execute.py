@@ -13,6 +13,7 @@ from bench.running.progress import Reporter
 from bench.store import Store
 from bench.units import Unit, in_order
 from reports.collection import Collection
+from reports.text import counted
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Outcome:
         if self.failures:
             lines = "".join(f"\n  {end.unit.title}: {end.failure}" for end in self.failures)
             rest = f" {self.skipped} that needed them were not tried." if self.skipped else ""
-            count = f"{len(self.failures)} unit{'s' * (len(self.failures) > 1)}"
+            count = counted(len(self.failures), "unit")
             raise BenchError(f"{count} failed; all other results are kept.{rest}{lines}")
 
 

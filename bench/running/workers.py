@@ -22,6 +22,7 @@ from bench.running.parcel import Parcel
 from bench.running.progress import Reporter
 from bench.store import Store
 from bench.units import Unit
+from reports.text import counted
 
 SECONDS_BETWEEN_REPORTS = 0.2
 SECONDS_TO_LEAVE = 2
@@ -89,8 +90,7 @@ class Workers:
 
     def describe(self) -> str:
         if self.device.type == "cpu":
-            threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
-            return f"cpu: {self.at_once} workers with {threads} each"
+            return f"cpu: {self.at_once} workers with {counted(self.threads, 'thread')} each"
         named = (f"{device}: {describe_device(device)}" for device in dict.fromkeys(self.devices))
         return f"{self.at_once} workers on {', '.join(named)}"
 

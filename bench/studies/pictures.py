@@ -1,6 +1,5 @@
 """The pictures of the `frequencies` layout, made by the code that training uses."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from bench.devices import seeded
 from bench.evaluation.evaluation import Evaluation
-from bench.store import Store
+from bench.store import Store, write_arrays
 from bench.training.batches import to_float
 from bench.training.members import TrainUnit
 from bench.training.precomputed import PrecomputeUnit
@@ -22,7 +21,6 @@ from defenses.fdt.allocation import weaknesses
 from defenses.fdt.spectrum import Bands, mix
 from defenses.fdt.variants import Fdt
 from reports.collection import Collection
-from reports.files import write_bytes
 from reports.studies.record import Allocation, Illustration
 
 IMAGES, SHARES = 3, (20, 50, 80)
@@ -74,9 +72,7 @@ class PicturesUnit(Unit):
                 "high": torch.stack([with_noise(x, share / 100, high=True) for share in SHARES]),
                 "transformed": torch.stack([transform(index) for _, transform in views]),
             }
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **{k: v.detach().numpy() for k, v in arrays.items()})
-        write_bytes(self.path(context.store), buffer.getvalue())
+        write_arrays(self.path(context.store), {k: v.detach().numpy() for k, v in arrays.items()})
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bench import names
 from bench.errors import InputError
-from bench.request import Numbers
+from bench.request import Numbers, one_of
 from reports.studies.published import published_tables
 from reports.studies.record import StudyLayout
 
@@ -40,10 +40,6 @@ def _dotted(table: Any, prefix: str = "") -> Any:
                 raise InputError(f"{dotted} is given twice.")
             flat[dotted] = setting
     return flat
-
-
-def _one_of(kind: str, known: Iterable[str]) -> BeforeValidator:
-    return BeforeValidator(lambda name: names.match(str(name), known, kind))
 
 
 Item = TypeVar("Item")
@@ -116,9 +112,9 @@ class Variant(Keys):
 class Study(Keys):
     title: Annotated[str, Field(max_length=200)] = ""
     description: str = ""
-    layout: Annotated[StudyLayout, _one_of("layout", get_args(StudyLayout))] = "table"
+    layout: Annotated[StudyLayout, one_of("layout", *get_args(StudyLayout))] = "table"
     timing: bool = False
-    published: Annotated[str | None, _one_of("published table", published_tables())] = None
+    published: Annotated[str | None, one_of("published table", *published_tables())] = None
     preset: Text | None = None
     split: Text | None = None
     image_size: Text | int | list[int] | None = None
