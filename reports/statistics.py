@@ -105,9 +105,24 @@ def _paired_over_seeds(gaps: NDArray[np.float64], *seeds: NDArray[np.float64]) -
 
     # With m images that differ, no exchange of the two sides is rarer than this.
     floor = min(1.0, 0.5 ** (int(np.count_nonzero(gaps)) - 1))
-    parts = [(x.var(ddof=1) / len(x), len(x) - 1) for x in (gaps, *seeds) if len(x) > 1]
-    variance = sum(part for part, _ in parts)
-    if variance == 0:
-        return floor
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    return max(floor, 2 * float(stdtr(freedom, -abs(gaps.mean()) / math.sqrt(variance))))
+    error, freedom = _noise(gaps, *seeds)
+    return max(floor, 2 * float(stdtr(freedom, -abs(gaps.mean()) / error))) if error else floor
+
+
+def gap_interval(first: Sequence[Result], second: Sequence[Result]) -> tuple[float, float]:
+    """The 95% interval of `first` minus `second`, by the t-test for several seeds."""
+    from scipy.special import stdtrit
+
+    ours, theirs = _survival(first), _survival(second)
+    gaps = ours.mean(axis=0) - theirs.mean(axis=0)
+    error, freedom = _noise(gaps, ours.mean(axis=1), theirs.mean(axis=1))
+    half = error * float(stdtrit(freedom, 1 - SIGNIFICANCE / 2))
+    return float(gaps.mean()) - half, float(gaps.mean()) + half
+
+
+def _noise(*samples: NDArray[np.float64]) -> tuple[float, float]:
+    """The standard error of a sum of means, with Welch–Satterthwaite degrees of freedom."""
+    parts = [(x.var(ddof=1) / len(x), len(x) - 1) for x in samples if len(x) > 1]
+    if (variance := sum(part for part, _ in parts)) == 0:
+        return 0.0, 1.0
+    return math.sqrt(variance), variance**2 / sum(part**2 / degrees for part, degrees in parts)

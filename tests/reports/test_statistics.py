@@ -79,3 +79,10 @@ def test_vulnerability_counts_only_images_that_were_right_when_clean():
     assert statistics.vulnerability(result) == 0.6
     assert statistics.vulnerability_by_target(result) == {2: 0.2, 7: 0.4}
     assert statistics.clean_accuracy(result) == 0.8
+
+
+def test_the_gaps_interval_is_the_paired_t_tests():
+    first, second = np.random.default_rng(0).random((2, 300)) < [[0.6], [0.5]]
+    expected = stats.ttest_rel(1.0 * first, 1.0 * second).confidence_interval()
+    found = statistics.gap_interval(seeds([first]), seeds([second] * 2))
+    assert found == pytest.approx(tuple(expected))
