@@ -29,7 +29,16 @@ def apart():
 
 
 @pytest.fixture
-def compare(benchmark, device, request):
+def record(benchmark, request):
+    def keep(**figures):
+        benchmark.extra_info.update(figures)
+        measured[request.node.name.removeprefix("test_")] = figures
+
+    return keep
+
+
+@pytest.fixture
+def compare(benchmark, device, record):
     """`baseline` and `ours` each return how much work they did, in the same unit."""
 
     def timed(work, rates):
@@ -47,9 +56,7 @@ def compare(benchmark, device, request):
         rates = {"baseline": statistics.median(theirs), "ours": statistics.median(mine)}
         rates["ratio"] = rates["ours"] / rates["baseline"]
         entry = {name: float(f"{value:.3g}") for name, value in rates.items()}
-        entry |= {"unit": f"{unit}/s", "rounds": rounds, **notes()}
-        benchmark.extra_info.update(entry)
-        measured[request.node.name.removeprefix("test_")] = entry
+        record(**entry, unit=f"{unit}/s", rounds=rounds, **notes())
 
     return run
 
@@ -60,8 +67,8 @@ def pytest_terminal_summary(terminalreporter):
     device = find_device(None)
     terminalreporter.section("ours against the baseline")
     for name, entry in measured.items():
-        line = "{ratio:6.2f}×  {ours} against {baseline} {unit}".format(**entry)
-        terminalreporter.line(f"{name:44}{line}")
+        ratio = "{ratio:6.2f}×  {ours} against {baseline} {unit}"
+        terminalreporter.line(f"{name:44}{ratio.format(**entry) if 'ratio' in entry else entry}")
         if "profile" in entry:
             shares = (f"{part} {share:.0%}" for part, share in entry["profile"].items())
             terminalreporter.line(" " * 52 + ", ".join(shares))

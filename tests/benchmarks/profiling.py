@@ -1,10 +1,15 @@
-"""Where our own time goes, by kind of operation."""
+"""Where our own time goes, by kind of operation, or by stage of a suite."""
 
 import time
 from collections import Counter
 
 import torch
 from torch.profiler import ProfilerActivity, profile
+
+from bench.planning.given import plan_given
+from bench.presets import find_preset
+from bench.request import EvalRequest
+from bench.store import Store
 
 KINDS = {"convolution": "convolutions", "batch_norm": "batch norm", "CompiledFx": "fused kernels"}
 
@@ -26,3 +31,12 @@ def where_time_goes(work, device):
     if not gpu:
         seconds["the rest"] += wall - seconds.total()
     return {kind: round(spent / seconds.total(), 2) for kind, spent in seconds.most_common()}
+
+
+def seconds_by_stage(out, **request):
+    """Of the worst cases of a finished `bench eval`, summed over its budgets."""
+    store, seconds = Store(out), Counter()
+    (evaluation,) = plan_given(EvalRequest.of(**request), find_preset("paper"), store)
+    for unit in (unit for row in evaluation.rows if row.suite for unit in row.attacks):
+        seconds[unit.method.name] += unit.read(store)[0].seconds
+    return {stage: round(spent) for stage, spent in seconds.items()}

@@ -5,7 +5,7 @@ import torch
 
 import bench
 from tests.benchmarks import stock
-from tests.benchmarks.profiling import where_time_goes
+from tests.benchmarks.profiling import seconds_by_stage
 
 GPU = torch.cuda.is_available()
 
@@ -35,9 +35,10 @@ def contest(compare, apart, real_data, device, tmp_path):
             return images
 
         def notes():
-            shares = where_time_goes(lambda: evaluate("bim", 0.01, images), device)
+            asked = {"attacks": attack, "eps": budgets, "images": images}
+            stages = seconds_by_stage(tmp_path, models=weights, dataset=data, **asked)
             survivors = {"baseline_survivors": theirs, "our_survivors": ours}
-            return {"images": images, **survivors, "profile": shares}
+            return {"images": images, **survivors, "our_seconds": stages}
 
         compare(attack_stock, attack_ours, rounds=1, unit="images", notes=notes)
         return ours, theirs

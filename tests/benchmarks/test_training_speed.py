@@ -27,8 +27,9 @@ EFFORT = {"dverge": (1, 2), "trs": (1, 2), "gal": (1, 5)}
 class Ours:
     """The steps that `bench run --preset paper` takes, through the same planning and loop."""
 
-    def __init__(self, name, data, device, opt_in=False):
+    def __init__(self, name, data, device, opt_in=False, surrogate=None):
         settings = {"train.precision": "bfloat16"} if opt_in else {}
+        settings |= {"fdt.surrogate": surrogate} if surrogate else {}
         request = TrainRequest.of(defenses=name, dataset=data, attacks="clean", settings=settings)
         plan = plan_training(request, find_preset("paper"), need_data=True)
         self.unit = unit = plan[0].subject.weights.needs[0]
@@ -71,7 +72,8 @@ def effort(name):
 )
 def test_training(name, opt_in, compare, apart, real_data, device, monkeypatch):
     monkeypatch.setattr(Dverge, "draw_layer", lambda *_: MIDDLE_LAYER)
-    ours = Ours(name, real_data("cifar10.npz"), device, opt_in)
+    surrogate = "resnet20" if name == "fdt-hybrid" else None  # The released code's, on both sides.
+    ours = Ours(name, real_data("cifar10.npz"), device, opt_in, surrogate)
     loop = name, ours.unit.setup.source, device, MIDDLE_LAYER
     steps, rounds = effort(name)
     started = time.perf_counter()

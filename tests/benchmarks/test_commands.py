@@ -1,0 +1,40 @@
+"""Whole commands on the CPU, each in a process of its own: wall time and peak memory."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+GIGABYTE = 10**9
+
+
+def measure(line, folder):
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "bench", *line.split()]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    seconds, peak = time.perf_counter() - started, usage.ru_maxrss * 1024
+    return {"seconds": round(seconds, 1), "peak_gigabytes": round(peak / GIGABYTE, 1)}
+
+
+def test_the_bare_command(benchmark, record, tmp_path):
+    first = benchmark.pedantic(measure, ("run --device cpu", tmp_path))
+    again, helping = (measure(line, tmp_path) for line in ("run --device cpu", "--help"))
+    # A child's peak starts at its parent's size, which is more than the help needs.
+    record(first=first, again=again, help={"seconds": helping["seconds"]})
+
+
+@pytest.mark.parametrize("defense", ["dverge", "gal", "trs"])
+def test_memory_on_cifar10(defense, benchmark, record, real_data, tmp_path):
+    """Two full steps of the defenses that hold three ResNet-20 at once."""
+    real_data("cifar10.npz")
+    line = (
+        f"run --defense {defense} --dataset cifar10 --preset paper --device cpu --epochs 1 "
+        "--set train.images=256 --attack clean --images 16"
+    )
+    peak = benchmark.pedantic(measure, (line, tmp_path))["peak_gigabytes"]
+    record(peak_gigabytes=peak)
+    assert peak < 4
