@@ -1,0 +1,1 @@
+"""The measured tables of the manual, made from the committed records."""

@@ -1,0 +1,106 @@
+"""The tables of accuracies, one or two for each study in results/."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from defenses.builtin import DEFENSES
+from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
+from reports.facts import without_prefix
+from reports.records import CLEAN, WORST_CASE
+from reports.text import flattened
+
+CONTROLS = (
+    *("fdt-hybrid", "no allocation", "weak parts kept", "no targeted attack"),
+    *("noise at random frequencies", "Gaussian noise, matched", "pgd-at, matched"),
+)
+TRENDS = ("τ₂ = 0.4", "fdt-hybrid", "τ₂ = 1.6", "5 members")
+RESNETS = ("vanilla, released", "DVERGE, released", "FDT-hybrid, fine-tuned")
+DEAR = ("pgd", "mora", "mora-mt", "autoattack", "spsa", "spsa-surrogate", "transfer", WORST_CASE)
+
+
+def small_networks(measured: Measurements, dataset: str, labels: Sequence[str]) -> Iterator[Line]:
+    yield (
+        "Ensemble",
+        "Clean",
+        "PGD",
+        "Worst case",
+        "Transfer",
+        "Cosine",
+        "Confidence",
+        "Seconds",
+        "Seeds",
+    )
+    for label in labels:
+        models = measured.models(label, dataset)
+        worst = measured.results(models)
+        costs = [m.training.seconds + m.training.prerequisite_seconds for m in models if m.training]
+        yield (
+            label,
+            percent(measured.results(models, CLEAN)),
+            percent(measured.results(models, "pgd")),
+            percent_with_noise(worst),
+            average([100 * rate for rate, _ in measured.transfer(models)]),
+            average([model.measures["gradient_cosine"] for model in models], "z.2f"),
+            average([model.measures["confidence"] for model in models], "z.2f"),
+            average(costs, ".0f"),
+            str(len(worst)),
+        )
+
+
+def attacks(measured: Measurements, names: Sequence[str], images: int) -> Iterator[Line]:
+    yield "Ensemble", *(f"`{name}`" for name in names)
+    for label in DEFENSES:
+        first = [model for model in measured.models(label, "svhn") if model.seed == 0]
+        yield label, *(percent(measured.results(first, name, images)) for name in names)
+
+
+def resnets(measured: Measurements) -> Iterator[Line]:
+    bounded = ("fgsm", "bim", "mim", "pgd", WORST_CASE)
+    rows = [(CLEAN, 0.0, 200), *((name, eps, 200) for name in bounded for eps in (0.01, 0.02))]
+    rows += [("cw", 0.0, 200), *((name, 0.01, 50) for name in ("pgd", "autoattack", WORST_CASE))]
+    yield "Attack", "ε", "Images", *RESNETS
+    for attack, eps, images in rows:
+        cell = percent_with_noise if attack == WORST_CASE else percent
+        found = (
+            measured.results(measured.models(m, "cifar10"), attack, images, eps) for m in RESNETS
+        )
+        yield f"`{attack}`", str(eps or ""), str(images), *map(cell, found)
+
+
+def tries(measured: Measurements, attack: str, images: int) -> Iterator[Line]:
+    """The ensembles that were scored on so many held-out images."""
+    attacked = [attack] * (attack != CLEAN)
+    yield "Defense", "Settings other than `quick`'s", "Clean", *(name.upper() for name in attacked)
+    held_out = [m for m in measured.collection.models.values() if m.data.split == "val"]
+    for model in sorted(
+        held_out, key=lambda m: (list(DEFENSES).index(m.defense), str(m.changed)[1:-1])
+    ):
+        if measured.results([model], attack, images):
+            changed = without_prefix(flattened(model.changed), model.defense).values()
+            cells = (
+                percent(measured.results([model], each, images)) for each in (CLEAN, *attacked)
+            )
+            yield model.label, ", ".join(f"`{each}`" for each in changed), *cells
+
+
+def headline(measured: Measurements) -> Iterator[Line]:
+    datasets = {"svhn": "SVHN", "cifar10": "CIFAR-10"}
+    kinds = {CLEAN: "clean", WORST_CASE: "worst case"}
+    yield "Defense", *(f"{name}, {kind}" for name in datasets.values() for kind in kinds.values())
+    for label in ("vanilla", "dverge", "trs", "fdt-hybrid", "gaussian-noise", "pgd-at"):
+        seeds = [measured.models(label, dataset) for dataset in datasets]
+        yield label, *(percent(measured.results(each, kind)) for each in seeds for kind in kinds)
+
+
+TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
+    "headline": headline,
+    "svhn": partial(small_networks, dataset="svhn", labels=list(DEFENSES)),
+    "cifar10": partial(small_networks, dataset="cifar10", labels=list(DEFENSES)),
+    "controls": partial(small_networks, dataset="svhn", labels=CONTROLS),
+    "trends": partial(small_networks, dataset="svhn", labels=TRENDS),
+    "cheap-attacks": partial(attacks, names=("fgsm", "bim", "mim", "pgd", "cw"), images=500),
+    "dear-attacks": partial(attacks, names=DEAR, images=50),
+    "resnets": resnets,
+    "tries": partial(tries, attack="bim", images=200),
+    "matching": partial(tries, attack=CLEAN, images=799),
+}

@@ -1,0 +1,82 @@
+"""The paper's claims as gaps between two ensembles, each with its interval and a verdict."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from docs.tables.accuracies import CONTROLS
+from docs.tables.measurements import Line, Measurements, number
+from reports.records import CLEAN, WORST_CASE
+from reports.statistics import Z_95, gap_interval, mean, standard_error
+
+Interval = tuple[float, float]
+HYBRID, BOTH, TRANSFER = "fdt-hybrid", ("svhn", "cifar10"), "transfer"
+# The claim is that the first ensemble's figure is above the second's.
+CLAIMS = [
+    *(
+        ("FDT beats the baselines", HYBRID, baseline, WORST_CASE, BOTH)
+        for baseline in ("adp", "gal", "dverge", "trs")
+    ),
+    ("Hybrid beats target", HYBRID, "fdt-target", WORST_CASE, BOTH),
+    ("Target beats random", "fdt-target", "fdt-random", WORST_CASE, BOTH),
+    ("Allocation helps", HYBRID, "no allocation", WORST_CASE, ["svhn"]),
+    ("A larger τ is more robust", "τ₂ = 1.6", "τ₂ = 0.4", WORST_CASE, ["svhn"]),
+    ("A larger τ costs clean accuracy", "τ₂ = 0.4", "τ₂ = 1.6", CLEAN, ["svhn"]),
+    ("More members help", "5 members", HYBRID, WORST_CASE, ["svhn"]),
+    ("Members transfer less", "vanilla", HYBRID, TRANSFER, BOTH),
+]
+
+
+def claims(measured: Measurements) -> Iterator[Line]:
+    yield "Claim", "Gap", "SVHN", "CIFAR-10"
+    for claim, first, second, what, datasets in CLAIMS:
+        verdicts = [
+            _verdict(_gap(measured, first, second, what, dataset) if dataset in datasets else None)
+            for dataset in BOTH
+        ]
+        of = "" if what == WORST_CASE else f", {what}"
+        yield claim, f"{first} − {second}{of}", *verdicts
+
+
+def controls(measured: Measurements) -> Iterator[Line]:
+    yield "Minus fdt-hybrid", "Clean", "Worst case"
+    for label in CONTROLS[1:]:
+        gaps = (_gap(measured, label, HYBRID, what, "svhn") for what in (CLEAN, WORST_CASE))
+        yield label, *(_points(gap) if gap else "" for gap in gaps)
+
+
+def _gap(measured: Measurements, first: str, second: str, what: str, data: str) -> Interval | None:
+    models = [measured.models(label, data) for label in (first, second)]
+    if what == TRANSFER:
+        rates = [measured.transfer(seeds) for seeds in models]
+        return _transfer_gap(*rates) if all(rates) else None
+    results = [measured.results(seeds, what) for seeds in models]
+    return gap_interval(*results) if all(results) else None
+
+
+def _transfer_gap(*sides: Sequence[tuple[float, int]]) -> Interval:
+    """A matrix keeps counts alone, so an image is taken to fool all pairs or none: the widest."""
+    centres, variance = [], 0.0
+    for seeds in sides:
+        rates, images = zip(*seeds, strict=True)
+        centres.append(rate := mean(rates))
+        variance += rate * (1 - rate) / mean(images) + (standard_error(rates) or 0) ** 2
+    gap, half = centres[0] - centres[1], Z_95 * math.sqrt(variance)
+    return gap - half, gap + half
+
+
+def _points(gap: Interval) -> str:
+    centre, low, high = (number(100 * share, "+z.1f") for share in (mean(gap), *gap))
+    return f"{centre} ({low} to {high})"
+
+
+def _verdict(gap: Interval | None) -> str:
+    if gap is None:
+        return "not tested"
+    word = "**supported**" if gap[0] > 0 else "**contradicted**" if gap[1] < 0 else "within noise"
+    return f"{word}: {_points(gap)}"
+
+
+TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
+    "claims": claims,
+    "control-gaps": controls,
+}

@@ -1,0 +1,71 @@
+"""Finding results in the store by their labels, and writing them as a table's cells."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from reports.collection import Collection
+from reports.records import WORST_CASE, Model, Result
+from reports.statistics import mean, standard_error, wilson
+
+Line = Sequence[str]
+
+
+class Measurements:
+    def __init__(self, store: Path) -> None:
+        self.collection = Collection.load([store])
+
+    def models(self, label: str, dataset: str) -> list[Model]:
+        """Its seeds, on the test images."""
+        return [
+            model
+            for model in self.collection.models.values()
+            if (model.label, model.data.name, model.data.split) == (label, dataset, "test")
+        ]
+
+    def results(
+        self,
+        models: Sequence[Model],
+        attack: str = WORST_CASE,
+        images: int = 500,
+        eps: float = 0.01,
+    ) -> list[Result]:
+        ids = {model.id for model in models}
+        return [
+            result
+            for result in self.collection.results
+            if result.model in ids
+            and (result.attack, result.images) == (attack, images)
+            and result.eps in (eps, None)
+        ]
+
+    def transfer(self, models: Sequence[Model]) -> list[tuple[float, int]]:
+        """For each seed, the mean rate between two members, and on how many images."""
+        ids = {model.id for model in models}
+        rates = []
+        for matrix in (each for each in self.collection.matrices if each.model in ids):
+            others = [n for i, row in enumerate(matrix.fooled) for j, n in enumerate(row) if i != j]
+            rates.append((mean(others) / matrix.attacked, matrix.attacked))
+        return rates
+
+
+def number(value: float, form: str = "z.1f") -> str:
+    return f"{value:{form}}".replace("-", "−")
+
+
+def average(values: Sequence[float], form: str = "z.1f") -> str:
+    return number(mean(values), form) if values else ""
+
+
+def percent(results: Sequence[Result]) -> str:
+    return average([100 * result.accuracy for result in results])
+
+
+def percent_with_noise(results: Sequence[Result]) -> str:
+    """With the seeds' standard error, and the images' 95% interval."""
+    if not results:
+        return ""
+    accuracies = [result.accuracy for result in results]
+    error = standard_error(accuracies)
+    low, high = wilson(mean(accuracies), results[0].images)
+    spread = "" if error is None else f" ± {100 * error:.1f}"
+    return f"{percent(results)}{spread} ({100 * low:.1f}–{100 * high:.1f})"

@@ -1,0 +1,82 @@
+"""The tables of docs/performance.md, from the benchmarks' record."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from docs.tables.measurements import Line
+
+Record = dict[str, dict[str, Any]]
+TARGETS = {
+    "training[vanilla]": ("vanilla", 1.7, 5),
+    "training[adp]": ("ADP", 1.7, 5),
+    "training[fdt-hybrid]": ("FDT-hybrid, against attacking every batch", 3, 10),
+    "fdt_hybrid_against_our_vanilla": ("FDT-hybrid, against our vanilla", 0.8, 0.8),
+    "training[dverge]": ("DVERGE, at its middle layer", 2, 4),
+    "training[gal]": ("GAL", 1.2, 2),
+    "training[trs]": ("TRS", 1.2, 2),
+    "pgd": ("PGD 50 × 5, at ε = 0.01 and 0.02", 4, 4),
+    "standard_suite": ("`standard`, against AutoAttack alone, at ε = 0.01", 2, 2),
+}
+
+
+def ratios(record: Record) -> Iterator[Line]:
+    yield "Work", "Baseline, images/s", "Ours", "Ratio", "Target", "On a GPU", "Its target"
+    for key, (name, target, on_gpu) in TARGETS.items():
+        entry = record[key]
+        rates = (f"{entry[side]:g}" for side in ("baseline", "ours"))
+        missed = ", missed" * (entry["ratio"] < target)
+        yield name, *rates, f"{entry['ratio']:.2f}×", f"{target}×{missed}", "", f"{on_gpu}×"
+
+
+def profiles(record: Record) -> Iterator[Line]:
+    parts = ("convolutions", "batch norm", "fused kernels", "the rest")
+    yield "Work", *(part.capitalize() for part in parts), "Ceiling"
+    for key, (name, *_) in TARGETS.items():
+        if key.startswith("training"):
+            shares = record[key]["profile"]
+            ceiling = f"{record[key]['ratio'] / shares['convolutions']:.1f}×"
+            yield name.partition(",")[0], *(f"{shares.get(part, 0):.0%}" for part in parts), ceiling
+
+
+def survivors(record: Record) -> Iterator[Line]:
+    yield "Work", "Images", "The baseline's survivors", "Ours", "Our seconds, by attack"
+    for key in ("pgd", "standard_suite"):
+        entry = record[key]
+        counts = (" and ".join(map(str, entry[f"{s}_survivors"])) for s in ("baseline", "our"))
+        stages = ", ".join(f"`{stage}` {spent}" for stage, spent in entry["our_seconds"].items())
+        yield TARGETS[key][0], str(entry["images"]), *counts, stages
+
+
+def commands(record: Record) -> Iterator[Line]:
+    yield "Work", "Seconds", "Peak memory (GB)"
+    bare = record["the_bare_command"]
+    rows = {
+        "`bench --help`": bare["help"],
+        "`bench run`": bare["first"],
+        "`bench run` again, with all cached": bare["again"],
+        "A report of 5,000 made-up results": record["a_report_of_5000_results"],
+        **{
+            f"Two steps of `{name}`, three ResNet-20 on CIFAR-10": record[
+                f"memory_on_cifar10[{name}]"
+            ]
+            for name in ("dverge", "gal", "trs")
+        },
+    }
+    for name, entry in rows.items():
+        yield name, *(str(entry.get(figure, "")) for figure in ("seconds", "peak_gigabytes"))
+
+
+def scaling(record: Record) -> Iterator[Line]:
+    yield "Ten times the", "Times as long", "Peak memory before (MB)", "After"
+    for unit in ("members", "images"):
+        entry = record[f"ten_times_the[{unit}]"]
+        yield unit, f"{10 / entry['ratio']:.1f}", *map(str, entry["peak_megabytes"])
+
+
+TABLES: dict[str, Callable[[Record], Iterator[Line]]] = {
+    "ratios": ratios,
+    "profiles": profiles,
+    "survivors": survivors,
+    "commands": commands,
+    "scaling": scaling,
+}
