@@ -123,12 +123,13 @@ def scope_table(
 
 
 def leading(series: Sequence[Series]) -> Sequence[Series]:
-    """As many as a plot can show."""
-    return series[:MOST_CURVES]
+    """As many as a plot can show: the first, and vanilla, which all are read against."""
+    kept = sorted(series, key=lambda each: each.label != "vanilla")[:MOST_CURVES]
+    return [each for each in series if each in kept]
 
 
 def leading_note(series: Sequence[Series]) -> list[str]:
-    return [f"A plot shows the first {MOST_CURVES} defenses."] * (len(series) > MOST_CURVES)
+    return [f"A plot shows only {MOST_CURVES} defenses."] * (len(series) > MOST_CURVES)
 
 
 def anchor(result: Result) -> str:

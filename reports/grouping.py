@@ -152,8 +152,10 @@ def series_of(models: Iterable[Model]) -> list[Series]:
 
     def order(model: Model) -> tuple[object, ...]:
         place = _position(model.defense, list(BUILT_IN))
-        size = model.arch, model.members, str(flattened(model.changed))
-        return place, model.label, *size, model.series, model.seed, model.id
+        # A defense as it comes goes before its variants, and so keeps its own marker.
+        name = model.label != model.defense, model.label
+        size = model.arch, model.members, list(flattened(model.changed).values())
+        return place, *name, *size, model.series, model.seed, model.id
 
     groups = grouped(sorted(models, key=order), lambda m: (m.series, m.revision, m.label, m.rule))
     series = [Series(seeds, _style(seeds[0])) for seeds in groups.values()]

@@ -51,7 +51,7 @@ class Cell:
     def main(self) -> str:
         """What the cell says, without its error, detail and marks."""
         if self.number:
-            return f"{self.value:,.{self.digits}f}".replace("-", "−")
+            return f"{self.value:z,.{self.digits}f}".replace("-", "−")
         if self.interval and not self.text:
             return "–".join(f"{end:.{self.digits}f}" for end in self.interval)
         return one_line(self.text)

@@ -12,10 +12,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from reports.build import write_report, write_sections
+from reports.cells import leading
 from reports.collection import Collection
 from reports.figure import Curve, Figure, Plot, rationed, spectrum
 from reports.formats.bibtex import bibliography
-from reports.palette import style_of
+from reports.grouping import series_of
+from reports.palette import BUILT_IN, style_of
 from reports.section import Section
 from tests.reports.factory import (
     AWKWARD,
@@ -183,3 +185,16 @@ def test_panels_are_shared_evenly_and_the_cut_is_noted():
 def test_the_spectrum_of_a_wave_is_its_two_frequencies():
     wave = np.cos(2 * np.pi * 3 * np.arange(16) / 16) * np.ones((3, 16, 1))
     assert np.argwhere(spectrum(wave)[0] > 0.01).tolist() == [[8, 5], [8, 11]]
+
+
+def test_a_crowded_plot_keeps_vanilla_and_a_defense_keeps_its_marker():
+    variants = [
+        make_model(label=f"a{n}", defense="adp", series=f"s{n}", id=f"m{n}") for n in range(15)
+    ]
+    plain = [
+        make_model(label=name, defense=name, series=name, id=name) for name in ("adp", "vanilla")
+    ]
+    series = series_of([*variants, *plain])
+    assert {each.label: each.style for each in series}["adp"] == BUILT_IN["adp"]
+    shown = leading(series[::-1])
+    assert (len(shown), shown[-1].label) == (14, "vanilla")
