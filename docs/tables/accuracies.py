@@ -67,6 +67,13 @@ def resnets(measured: Measurements) -> Iterator[Line]:
         yield f"`{attack}`", str(eps or ""), str(images), *map(cell, found)
 
 
+def akamaster(measured: Measurements) -> Iterator[Line]:
+    yield "Weights", "Correct here"
+    models = measured.models("akamaster's ResNet-20", "cifar10")
+    for result in measured.results(models, CLEAN, 10_000):
+        yield models[0].label, f"{result.correct:,}"
+
+
 def tries(measured: Measurements, attack: str, images: int) -> Iterator[Line]:
     """The ensembles that were scored on so many held-out images."""
     attacked = [attack] * (attack != CLEAN)
@@ -101,6 +108,7 @@ TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
     "cheap-attacks": partial(attacks, names=("fgsm", "bim", "mim", "pgd", "cw"), images=500),
     "dear-attacks": partial(attacks, names=DEAR, images=50),
     "resnets": resnets,
+    "akamaster": akamaster,
     "tries": partial(tries, attack="bim", images=200),
     "matching": partial(tries, attack=CLEAN, images=799),
 }
