@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from docs.tables import accuracies, claims, speeds
+from docs.tables import accuracies, claims, speeds, tolerances
 from docs.tables.measurements import Measurements
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,6 +17,7 @@ def rewritten_pages() -> dict[Path, str]:
     timed = json.loads((ROOT / "tests/benchmarks/records/cpu.json").read_bytes())
     tables = {name: make(measured) for name, make in (accuracies.TABLES | claims.TABLES).items()}
     tables |= {name: make(timed) for name, make in speeds.TABLES.items()}
+    tables["spread"] = tolerances.spread(ROOT / "tests/gate")
 
     def fill(marked: re.Match[str]) -> str:
         return marked[1] + _markdown(*tables[marked[2]]) + marked[3]

@@ -1,8 +1,9 @@
 """Measure how far our gate's numbers move with the thread count and the CPU's instructions.
 
-Prints each number's range over the variants below. It takes a few minutes.
+Writes each model's widest ranges over the variants below to spread.json, in a few minutes.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from bench.gate.baseline import entries_of
 from reports.collection import Collection
 from reports.records import TRANSFER_MATRIX
 
+HERE = Path(__file__).parent
 VARIANTS = [
     {"OMP_NUM_THREADS": "1"},
     {"OMP_NUM_THREADS": "2"},
@@ -31,18 +33,19 @@ def main():
             # Waiting threads that spin would starve a busy machine.
             environment = os.environ | variant | {"OMP_WAIT_POLICY": "passive"}
             command = [sys.executable, "-c", MEASURE, out]
-            subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
+            subprocess.run(command, cwd=HERE, env=environment, check=True)
             for store in Path(out).iterdir():
                 for entry in entries_of(Collection.load([store])):
                     for name, value in entry.measures.items():
-                        values[store.name, name, entry.label].append(value)
+                        values[store.name, name, entry.label, ""].append(value)
                     for score in entry.results:
                         name = "transfer" if score.attack == TRANSFER_MATRIX else "accuracy"
-                        values[store.name, name, f"{entry.label}, {score.title}"].append(
-                            score.percent
-                        )
-    for (part, name, where), seen in sorted(values.items()):
-        print(f"{part:10} {name:20} {max(seen) - min(seen):8.4f}  {where}: {seen}")
+                        values[store.name, name, entry.label, score.title].append(score.percent)
+    widest = {}
+    for (part, name, label, _), seen in sorted(values.items()):
+        by_label = widest.setdefault(part, {}).setdefault(name, {})
+        by_label[label] = max(by_label.get(label, 0), round(max(seen) - min(seen), 4))
+    (HERE / "spread.json").write_text(json.dumps(widest, indent=2) + "\n")
 
 
 if __name__ == "__main__":
