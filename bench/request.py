@@ -60,6 +60,7 @@ Item = TypeVar("Item")
 References = Annotated[tuple[Any, ...], BeforeValidator(_items)]
 Numbers = Annotated[tuple[Item, ...], BeforeValidator(_numbers)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_paths)]
+NameOrPath = Annotated[str, BeforeValidator(os.fspath)]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -68,7 +69,7 @@ class Request(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    dataset: Annotated[str, BeforeValidator(os.fspath)] = "digits"
+    dataset: NameOrPath
     data_dir: Path | None = None
     split: Annotated[Literal["test", "val"], one_of("split", "test", "val")] = "test"
     image_size: tuple[Count, Count] | None = None
@@ -93,6 +94,8 @@ class Request(BaseModel):
             first = error.errors()[0]
             field = str(first["loc"][0])
             flag = FLAGS.get(field, field).replace("_", "-")
+            if first["type"] == "missing":
+                raise InputError(f"--{flag} must be given.") from error
             reason = first["msg"].replace("Input", "it").removeprefix("Value error, ")
             raise InputError(f"--{flag} cannot be '{first['input']}': {reason}.") from error
 
@@ -118,6 +121,7 @@ class Request(BaseModel):
 
 
 class TrainRequest(Request):
+    dataset: NameOrPath = "digits"
     defenses: References = ()
     members: Annotated[int, Field(ge=1, le=MAX_MEMBERS)] = 3
     seeds: Numbers[Annotated[int, Field(ge=0)]] = ()

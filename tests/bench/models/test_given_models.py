@@ -90,6 +90,8 @@ def test_one_of_our_runs_is_found_by_label_or_id(trained):
         evaluate("vanila", out)
     with pytest.raises(bench.InputError, match="trained on the images"):
         evaluate("vanilla", out, split="val")
+    with pytest.raises(bench.InputError, match="--dataset must be given"):
+        evaluate("vanilla", out, dataset=None)
 
 
 def test_fine_tuning_starts_from_the_given_weights_and_needs_no_warm_start(trained, tmp_path):
