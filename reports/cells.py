@@ -69,16 +69,16 @@ def accuracy_cell(condition: Condition, series: Series) -> Cell:
     cell = measured_cell(condition, series, lambda result: 100 * result.accuracy)
     if series in condition.undercut:
         cell = replace(cell, marks=(*cell.marks, UNDERCUT))
-    return _with_interval(cell, condition.first.images)
+    return with_interval(cell, condition.first.images)
 
 
 def clean_cell(condition: Condition, series: Series) -> Cell:
     """Clean accuracy on the images of a condition; the attack's caveats do not touch it."""
     cell = measured_cell(condition, series, lambda result: 100 * clean_accuracy(result))
-    return _with_interval(replace(cell, marks=()), condition.first.images)
+    return with_interval(replace(cell, marks=()), condition.first.images)
 
 
-def _with_interval(cell: Cell, images: int) -> Cell:
+def with_interval(cell: Cell, images: int) -> Cell:
     if cell.value is None:
         return cell
     low, high = wilson(cell.value / 100, images)

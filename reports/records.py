@@ -5,6 +5,7 @@ or reinterpret one without a new format version and a migration.
 """
 
 from datetime import datetime
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -176,3 +177,8 @@ class TransferMatrix(Measurement):
     """How many of the images every member gets right; only those are attacked."""
     fooled: list[list[int]]
     """Entry (i, j) counts the attacked images, made on member i, that fool member j."""
+
+    @property
+    def rate_between_members(self) -> float:
+        others = [n for i, row in enumerate(self.fooled) for j, n in enumerate(row) if i != j]
+        return fmean(others) / max(self.attacked, 1)

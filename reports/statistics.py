@@ -72,14 +72,11 @@ class Comparison:
 
 def compare(first: Sequence[Result], second: Sequence[Result]) -> Comparison:
     """Test `first` minus `second`, each the seeds of one series on the same images."""
-    if any(result.indices != first[0].indices for result in (*first, *second)):
-        raise ValueError("A paired comparison needs the same images on both sides.")
-    ours, theirs = _survival(first), _survival(second)
-    gaps = ours.mean(axis=0) - theirs.mean(axis=0)
+    gaps, *seeds = _paired(first, second)
     if len(first) == len(second) == 1:
         p = mcnemar(int((gaps > 0).sum()), int((gaps < 0).sum()))
     else:
-        p = _paired_over_seeds(gaps, ours.mean(axis=1), theirs.mean(axis=1))
+        p = _paired_over_seeds(gaps, *seeds)
     return Comparison(float(gaps.mean()), p)
 
 
@@ -91,6 +88,14 @@ def mcnemar(wins: int, losses: int) -> float:
         ways = ways * (total - count) // (count + 1)
         tail += ways
     return min(1.0, 2 * tail / (1 << total))
+
+
+def _paired(first: Sequence[Result], second: Sequence[Result]) -> list[NDArray[np.float64]]:
+    """Each image's gap in survival over the seeds; then each side's accuracy for each seed."""
+    if any(result.indices != first[0].indices for result in (*first, *second)):
+        raise ValueError("A paired comparison needs the same images on both sides.")
+    ours, theirs = _survival(first), _survival(second)
+    return [ours.mean(axis=0) - theirs.mean(axis=0), ours.mean(axis=1), theirs.mean(axis=1)]
 
 
 def _survival(results: Sequence[Result]) -> NDArray[np.bool_]:
@@ -113,9 +118,8 @@ def gap_interval(first: Sequence[Result], second: Sequence[Result]) -> tuple[flo
     """The 95% interval of `first` minus `second`, by the t-test for several seeds."""
     from scipy.special import stdtrit
 
-    ours, theirs = _survival(first), _survival(second)
-    gaps = ours.mean(axis=0) - theirs.mean(axis=0)
-    error, freedom = _noise(gaps, ours.mean(axis=1), theirs.mean(axis=1))
+    gaps, *seeds = _paired(first, second)
+    error, freedom = _noise(gaps, *seeds)
     half = error * float(stdtrit(freedom, 1 - SIGNIFICANCE / 2))
     return float(gaps.mean()) - half, float(gaps.mean()) + half
 

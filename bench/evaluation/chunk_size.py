@@ -1,9 +1,8 @@
 """How many images an attack gets at once."""
 
-import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
+from bench.models.operations import forward_operations
 from bench.models.tuning import is_built_in
 
 MAX_CHUNK = 500
@@ -23,7 +22,5 @@ def _growth(member: nn.Module, sample: Tensor) -> int:
     """A light network gets more, or starting its passes would cost more than their work."""
     if not is_built_in(member):
         return 1
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        member(sample[:1])
-    lighter = RESNET20_OPERATIONS_PER_PIXEL * sample.shape[2:].numel() // counter.get_total_flops()
-    return max(1, min(MOST_GROWTH, lighter))
+    resnet20 = RESNET20_OPERATIONS_PER_PIXEL * sample.shape[2:].numel()
+    return max(1, min(MOST_GROWTH, resnet20 // forward_operations(member, sample[:1])))

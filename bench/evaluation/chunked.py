@@ -83,8 +83,10 @@ class ChunkedUnit(Unit):
         store, device = context.store, context.device
         keep_freed_memory()
         with full_float32(device):
-            work, columns = self._resume(context)
-            size = chunk_size(work.judge.plain.members[0], self._sample(work.images, device))
+            images = self.subject.images(self.count)
+            sample = images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)[0]
+            work, columns = self._resume(context, images, sample)
+            size = chunk_size(work.judge.plain.members[0], sample)
             total = max(1, int(columns["eligible"].sum()))
             while len(rows := columns["waiting"].nonzero().flatten()[:size]):
                 started = time.perf_counter()
@@ -104,15 +106,11 @@ class ChunkedUnit(Unit):
                     context.advance(1 - left / total)
         store.save(self.path(store), columns, work.info)
 
-    def _sample(self, images: Images, device: torch.device) -> Tensor:
-        return images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)[0]
-
-    def _resume(self, context: Context) -> tuple[Work, Columns]:
+    def _resume(self, context: Context, images: Images, sample: Tensor) -> tuple[Work, Columns]:
         store, device, subject = context.store, context.device, self.subject
-        images = subject.images(self.count)
         members = subject.weights.members(store)
         with seeded(derive_seed(subject.seed, "randomised"), device):
-            judge = Judge(members, subject.rule, subject.classes, self._sample(images, device))
+            judge = Judge(members, subject.rule, subject.classes, sample)
         weights = subject.weights.digest(store) or ""
         saved = store.load(self.checkpoint(store), Measured)
         if saved and saved[0].info.weights == weights:

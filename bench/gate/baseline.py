@@ -115,7 +115,8 @@ def entries_of(collection: Collection) -> list[Entry]:
     for result in collection.results:
         scores[result.model].append(_accuracy(result))
     for matrix in collection.matrices:
-        scores[matrix.model].append(_transfer(matrix))
+        rate = matrix.rate_between_members
+        scores[matrix.model].append(_score(matrix, rate, attack=TRANSFER_MATRIX))
     entries: dict[object, Entry] = {}
     for model in sorted(collection.models.values(), key=lambda m: m.provenance.created)[::-1]:
         entry = _entry(model, scores[model.id])
@@ -146,11 +147,6 @@ def _entry(model: Model, scores: list[Score]) -> Entry:
 def _accuracy(result: Result) -> Score:
     names = {"attack": result.attack, "suite": result.suite, "sample": digest(result.indices)}
     return _score(result, result.accuracy, **names)
-
-
-def _transfer(matrix: TransferMatrix) -> Score:
-    others = [n for i, row in enumerate(matrix.fooled) for j, n in enumerate(row) if i != j]
-    return _score(matrix, fmean(others) / max(matrix.attacked, 1), attack=TRANSFER_MATRIX)
 
 
 def _score(record: Result | TransferMatrix, share: float, **names: str | None) -> Score:

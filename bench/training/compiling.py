@@ -7,10 +7,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
+from bench.models.operations import forward_operations
 from bench.training.loop import Trainer
-from defenses.gradients import evaluating
 
 # Forward operations in one unit. Past this, two cores train for about five minutes, and
 # compiling, which takes one, saves two.
@@ -51,8 +50,6 @@ def has_compiler() -> bool:
 def _pays(trainer: Trainer) -> bool:
     if trainer.device.type != "cpu" or not has_compiler():
         return False
-    member = trainer.members[0]
-    with evaluating(member), torch.no_grad(), FlopCounterMode(display=False) as counter:
-        member(torch.zeros(1, *trainer.course.task.shape))
+    image = torch.zeros(1, *trainer.course.task.shape)
     passes = len(trainer.members) * len(trainer.labels) * trainer.course.recipe.epochs
-    return bool(counter.get_total_flops() * passes > WORTH_COMPILING)
+    return forward_operations(trainer.members[0], image) * passes > WORTH_COMPILING

@@ -40,9 +40,9 @@ def small_networks(measured: Measurements, dataset: str, labels: Sequence[str]) 
             percent(measured.results(models, "pgd")),
             percent_with_noise(worst),
             average([100 * rate for rate, _ in measured.transfer(models)]),
-            average([model.measures["gradient_cosine"] for model in models], "z.2f"),
-            average([model.measures["confidence"] for model in models], "z.2f"),
-            average(costs, ".0f"),
+            average([model.measures["gradient_cosine"] for model in models], 2),
+            average([model.measures["confidence"] for model in models], 2),
+            average(costs, 0),
             str(len(worst)),
         )
 

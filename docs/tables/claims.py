@@ -4,37 +4,34 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from docs.tables.accuracies import CONTROLS
-from docs.tables.measurements import Line, Measurements, number
+from docs.tables.measurements import Line, Measurements
 from reports.records import CLEAN, WORST_CASE
 from reports.statistics import Z_95, gap_interval, mean, standard_error
 
 Interval = tuple[float, float]
-HYBRID, BOTH, TRANSFER = "fdt-hybrid", ("svhn", "cifar10"), "transfer"
+HYBRID, TRANSFER = "fdt-hybrid", "transfer"
 # The claim is that the first ensemble's figure is above the second's.
 CLAIMS = [
     *(
-        ("FDT beats the baselines", HYBRID, baseline, WORST_CASE, BOTH)
+        ("FDT beats the baselines", HYBRID, baseline, WORST_CASE)
         for baseline in ("adp", "gal", "dverge", "trs")
     ),
-    ("Hybrid beats target", HYBRID, "fdt-target", WORST_CASE, BOTH),
-    ("Target beats random", "fdt-target", "fdt-random", WORST_CASE, BOTH),
-    ("Allocation helps", HYBRID, "no allocation", WORST_CASE, ["svhn"]),
-    ("A larger τ is more robust", "τ₂ = 1.6", "τ₂ = 0.4", WORST_CASE, ["svhn"]),
-    ("A larger τ costs clean accuracy", "τ₂ = 0.4", "τ₂ = 1.6", CLEAN, ["svhn"]),
-    ("More members help", "5 members", HYBRID, WORST_CASE, ["svhn"]),
-    ("Members transfer less", "vanilla", HYBRID, TRANSFER, BOTH),
+    ("Hybrid beats target", HYBRID, "fdt-target", WORST_CASE),
+    ("Target beats random", "fdt-target", "fdt-random", WORST_CASE),
+    ("Allocation helps", HYBRID, "no allocation", WORST_CASE),
+    ("A larger τ is more robust", "τ₂ = 1.6", "τ₂ = 0.4", WORST_CASE),
+    ("A larger τ costs clean accuracy", "τ₂ = 0.4", "τ₂ = 1.6", CLEAN),
+    ("More members help", "5 members", HYBRID, WORST_CASE),
+    ("Members transfer less", "vanilla", HYBRID, TRANSFER),
 ]
 
 
 def claims(measured: Measurements) -> Iterator[Line]:
     yield "Claim", "Gap", "SVHN", "CIFAR-10"
-    for claim, first, second, what, datasets in CLAIMS:
-        verdicts = [
-            _verdict(_gap(measured, first, second, what, dataset) if dataset in datasets else None)
-            for dataset in BOTH
-        ]
+    for claim, first, second, what in CLAIMS:
+        gaps = (_gap(measured, first, second, what, dataset) for dataset in ("svhn", "cifar10"))
         of = "" if what == WORST_CASE else f", {what}"
-        yield claim, f"{first} − {second}{of}", *verdicts
+        yield claim, f"{first} − {second}{of}", *map(_verdict, gaps)
 
 
 def controls(measured: Measurements) -> Iterator[Line]:
@@ -65,7 +62,7 @@ def _transfer_gap(*sides: Sequence[tuple[float, int]]) -> Interval:
 
 
 def _points(gap: Interval) -> str:
-    centre, low, high = (number(100 * share, "+z.1f") for share in (mean(gap), *gap))
+    centre, low, high = (f"{100 * share:+z.1f}".replace("-", "−") for share in (mean(gap), *gap))
     return f"{centre} ({low} to {high})"
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from reports.cells import averaged, with_interval
 from reports.collection import Collection
 from reports.records import WORST_CASE, Model, Result
-from reports.statistics import mean, standard_error, wilson
+from reports.table import Cell
 
 Line = Sequence[str]
 
@@ -41,19 +42,12 @@ class Measurements:
     def transfer(self, models: Sequence[Model]) -> list[tuple[float, int]]:
         """For each seed, the mean rate between two members, and on how many images."""
         ids = {model.id for model in models}
-        rates = []
-        for matrix in (each for each in self.collection.matrices if each.model in ids):
-            others = [n for i, row in enumerate(matrix.fooled) for j, n in enumerate(row) if i != j]
-            rates.append((mean(others) / matrix.attacked, matrix.attacked))
-        return rates
+        matrices = (each for each in self.collection.matrices if each.model in ids)
+        return [(matrix.rate_between_members, matrix.attacked) for matrix in matrices]
 
 
-def number(value: float, form: str = "z.1f") -> str:
-    return f"{value:{form}}".replace("-", "−")
-
-
-def average(values: Sequence[float], form: str = "z.1f") -> str:
-    return number(mean(values), form) if values else ""
+def average(values: Sequence[float], digits: int = 1) -> str:
+    return averaged(values, digits).main
 
 
 def percent(results: Sequence[Result]) -> str:
@@ -64,8 +58,5 @@ def percent_with_noise(results: Sequence[Result]) -> str:
     """With the seeds' standard error, and the images' 95% interval."""
     if not results:
         return ""
-    accuracies = [result.accuracy for result in results]
-    error = standard_error(accuracies)
-    low, high = wilson(mean(accuracies), results[0].images)
-    spread = "" if error is None else f" ± {100 * error:.1f}"
-    return f"{percent(results)}{spread} ({100 * low:.1f}–{100 * high:.1f})"
+    cell = with_interval(averaged(100 * result.accuracy for result in results), results[0].images)
+    return f"{cell.main}{cell.spread} ({Cell(interval=cell.interval).main})"

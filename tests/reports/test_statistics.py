@@ -68,10 +68,11 @@ def test_equal_defenses_with_noisy_seeds_are_rarely_told_apart():
     assert np.mean([alarm() for _ in range(300)]) <= 0.06
 
 
-def test_other_images_cannot_be_paired():
+@pytest.mark.parametrize("pair", [statistics.compare, statistics.gap_interval])
+def test_other_images_cannot_be_paired(pair):
     model = make_model()
     with pytest.raises(ValueError, match="same images"):
-        statistics.compare([make_result(model)], [make_result(model, indices=[5, 6, 7, 8, 9])])
+        pair([make_result(model)], [make_result(model, indices=[5, 6, 7, 8, 9])])
 
 
 def test_vulnerability_counts_only_images_that_were_right_when_clean():
