@@ -122,9 +122,14 @@ def scope_table(
     return Table(name, caption, columns, rows, notes=[*common, *notes], marks=marks)
 
 
+def vanilla_first(series: Iterable[Series]) -> list[Series]:
+    """All are read against vanilla, so it is the last that a crowded figure drops."""
+    return sorted(series, key=lambda each: each.label != "vanilla")
+
+
 def leading(series: Sequence[Series]) -> Sequence[Series]:
-    """As many as a plot can show: the first, and vanilla, which all are read against."""
-    kept = sorted(series, key=lambda each: each.label != "vanilla")[:MOST_CURVES]
+    """As many as a plot can show, in their own order."""
+    kept = vanilla_first(series)[:MOST_CURVES]
     return [each for each in series if each in kept]
 
 

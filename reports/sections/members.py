@@ -12,6 +12,7 @@ from reports.cells import (
     result_marks,
     scope_table,
     series_cell,
+    vanilla_first,
 )
 from reports.figure import Figure, HeatMap, rationed
 from reports.grouping import Scope, Series, grouped
@@ -67,9 +68,9 @@ def _members_table(scope: Scope) -> Table:
 
 def transfer_figure(scope: Scope) -> Figure:
     maps = []
-    for series, matrices in scope.matrices.items():
+    for series in vanilla_first(scope.matrices):
         # Without an image that every member gets right there is no rate to draw.
-        measured = sorted((matrix for matrix in matrices if matrix.attacked), key=lambda m: m.eps)
+        measured = sorted((m for m in scope.matrices[series] if m.attacked), key=lambda m: m.eps)
         maps += [(series, seeds) for seeds in grouped(measured, _protocol).values()]
     protocols = {_protocol(seeds[0]) for _, seeds in maps}
     common = f" ({protocols.pop()})" if len(protocols) == 1 else ""

@@ -172,6 +172,16 @@ def test_heat_maps_draw_accuracy_averaged_over_seeds():
     assert panel.values == [[0, 70], [50, 0]]
 
 
+def test_too_many_heat_maps_keep_vanilla_though_it_ranks_last():
+    models = [make_model(f"defense-{n}", members=2) for n in range(members.PANELS)]
+    models.append(make_model("vanilla", members=2))
+    matrices = [make_matrix(model, attacked=10, fooled=[[10, 2], [5, 10]]) for model in models]
+    results = [worst(model, 90 - place) for place, model in enumerate(models)]
+    *_, figure = members.section([scope_of(*models, *matrices, *results)]).items
+    titles = [panel.title for panel in figure.panels]
+    assert titles == [model.label for model in (models[-1], *models[:-2])]
+
+
 def test_a_curve_starts_at_clean_accuracy_and_keeps_to_the_same_images():
     model = make_model("dverge")
     results = [
