@@ -9,7 +9,7 @@ from reports.records import CLEAN, WORST_CASE
 from reports.statistics import Z_95, gap_interval, mean, standard_error
 
 Interval = tuple[float, float]
-HYBRID, TRANSFER = "fdt-hybrid", "transfer"
+HYBRID, TRANSFER, WIDER = "fdt-hybrid", "transfer", "ε = 0.02"
 # The claim is that the first ensemble's figure is above the second's.
 CLAIMS = [
     *(
@@ -22,6 +22,7 @@ CLAIMS = [
     ("A larger τ is more robust", "τ₂ = 1.6", "τ₂ = 0.4", WORST_CASE),
     ("A larger τ costs clean accuracy", "τ₂ = 0.4", "τ₂ = 1.6", CLEAN),
     ("More members help", "5 members", HYBRID, WORST_CASE),
+    ("More members help", "5 members", HYBRID, WIDER),
     ("Members transfer less", "vanilla", HYBRID, TRANSFER),
 ]
 
@@ -46,7 +47,8 @@ def _gap(measured: Measurements, first: str, second: str, what: str, data: str) 
     if what == TRANSFER:
         rates = [measured.transfer(seeds) for seeds in models]
         return _transfer_gap(*rates) if all(rates) else None
-    results = [measured.results(seeds, what) for seeds in models]
+    attack, eps = (WORST_CASE, 0.02) if what == WIDER else (what, 0.01)
+    results = [measured.results(seeds, attack, eps=eps) for seeds in models]
     return gap_interval(*results) if all(results) else None
 
 
