@@ -33,7 +33,9 @@ def small_networks(measured: Measurements, dataset: str, labels: Sequence[str]) 
     for label in labels:
         models = measured.models(label, dataset)
         worst = measured.results(models)
-        costs = [m.training.seconds + m.training.prerequisite_seconds for m in models if m.training]
+        # Only the first seeds all trained on one machine.
+        timed = [model.training for model in models if model.training and model.seed == 0]
+        costs = [each.seconds + each.prerequisite_seconds for each in timed]
         yield (
             label,
             percent(measured.results(models, CLEAN)),
