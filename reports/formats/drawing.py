@@ -63,7 +63,8 @@ def pdf(figure: Figure) -> bytes:
     labels = [_lines(label, columns * width - 0.6) for label in figure.legend]
     longest = max((len(line) for lines in labels for line in lines), default=0)
     across = max(1, min(len(labels), int(columns * width / (CHARACTER * longest + 0.55))))
-    legend_height = 1.15 * LINE * math.ceil(len(labels) / across) * max(map(len, labels), default=0)
+    tallest_column = sorted(map(len, labels), reverse=True)[: math.ceil(len(labels) / across)]
+    legend_height = 1.15 * LINE * sum(tallest_column)
     caveats = _lines("   ".join(f"{m.sign} {m.name}" for m in figure.caveats), columns * width)
     foot = legend_height + LINE * len(caveats) + 0.08
 
