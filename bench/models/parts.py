@@ -1,8 +1,21 @@
 """What the built-in architectures have in common."""
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 Shape = tuple[int, int, int]
+WIDEST_VECTOR = 16  # floats, with AVX-512
+
+
+class ThinShortcut(nn.Conv2d):
+    """A strided 1×1 convolution that subsamples first.
+
+    oneDNN's channels-last kernel for the weights' gradient can write past its buffer when the
+    channels do not fill a vector.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
 
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
@@ -10,7 +23,8 @@ def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
 
 
 def conv1x1(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+    kind = ThinShortcut if stride > 1 and inputs % WIDEST_VECTOR else nn.Conv2d
+    return kind(inputs, outputs, 1, stride, bias=False)
 
 
 def halvings(shape: Shape, count: int) -> list[int]:

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 from bench import Ensemble
 from bench.models.architecture import Architecture
 from bench.models.builtin import ARCHITECTURES, STAND_INS
+from bench.models.parts import conv1x1
 from bench.models.tuning import tuned_for_attacks
 
 
@@ -88,3 +89,15 @@ def test_the_three_rules_can_each_pick_another_class():
     picks = [Ensemble(members, rule)(x).argmax().item() for rule in ("vote", "softmax", "logits")]
     assert picks == [0, 1, 2]
     torch.testing.assert_close(Ensemble(members)(x).exp()[0], logits.softmax(1).mean(0))
+
+
+@pytest.mark.parametrize("inputs", [4, 8, 12, 16, 24])
+def test_a_strided_shortcut_has_the_closed_forms_gradient(inputs):
+    """With few channels, oneDNN's own kernel for this corrupts the heap."""
+    torch.manual_seed(0)
+    shortcut = conv1x1(inputs, 16, 2).to(memory_format=torch.channels_last)
+    x = torch.randn(2, inputs, 64, 64).contiguous(memory_format=torch.channels_last)
+    upstream = torch.randn(2, 16, 32, 32)
+    shortcut(x).backward(upstream)
+    expected = torch.einsum("nohw,nihw->oi", upstream, x[:, :, ::2, ::2])
+    torch.testing.assert_close(shortcut.weight.grad[:, :, 0, 0], expected, atol=1e-3, rtol=1e-4)
