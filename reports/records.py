@@ -66,6 +66,10 @@ class Training(Frozen):
     loss_curves: list[list[float]]
     """Mean loss by epoch: a curve for each member, or one if they train together."""
 
+    @property
+    def total_seconds(self) -> float:
+        return self.seconds + self.prerequisite_seconds
+
 
 class Model(Frozen):
     """One ensemble: one seed of a defense, or someone's checkpoint."""

@@ -74,7 +74,7 @@ _MODEL: dict[str, Callable[[Model], object]] = {
     "series": lambda model: model.series,
     "defense_revision": lambda model: model.revision,
     "epochs": _trained(lambda cost: cost.epochs),
-    "training_seconds": _trained(lambda cost: cost.seconds + cost.prerequisite_seconds),
+    "training_seconds": _trained(lambda cost: cost.total_seconds),
     "prerequisite_seconds": _trained(lambda cost: cost.prerequisite_seconds),
     "peak_memory_bytes": _trained(lambda cost: cost.peak_memory_bytes),
     "confidence": lambda model: model.measures.get("confidence"),

@@ -34,8 +34,7 @@ def small_networks(measured: Measurements, dataset: str, labels: Sequence[str]) 
         models = measured.models(label, dataset)
         worst = measured.results(models)
         # Only the first seeds all trained on one machine.
-        timed = [model.training for model in models if model.training and model.seed == 0]
-        costs = [each.seconds + each.prerequisite_seconds for each in timed]
+        costs = [m.training.total_seconds for m in models if m.training and m.seed == 0]
         yield (
             label,
             percent(measured.results(models, CLEAN)),

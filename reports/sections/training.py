@@ -15,8 +15,8 @@ PANELS = 4
 COSTS: dict[str, tuple[Callable[[Training], float], int]] = {
     "Epochs": (lambda cost: cost.epochs, 0),
     "Steps": (lambda cost: cost.steps, 0),
-    "Total (s)": (lambda cost: _total(cost), 1),
-    "Per epoch (s)": (lambda cost: _total(cost) / max(cost.epochs, 1), 2),
+    "Total (s)": (lambda cost: cost.total_seconds, 1),
+    "Per epoch (s)": (lambda cost: cost.total_seconds / max(cost.epochs, 1), 2),
     "Prerequisites (s)": (lambda cost: cost.prerequisite_seconds, 1),
     "Peak memory (MiB)": (lambda cost: cost.peak_memory_bytes / 2**20, 0),
 }
@@ -30,10 +30,6 @@ def section(scopes: Sequence[Scope]) -> Section:
     tables = [table for scope in scopes if (table := _cost_table(scope)).rows]
     figures = rationed([_loss_figure(scope) for scope in scopes], PANELS)
     return Section("training", "Training and cost", intro, [*tables, *figures])
-
-
-def _total(cost: Training) -> float:
-    return cost.seconds + cost.prerequisite_seconds
 
 
 def _trainings(series: Series) -> list[Training]:

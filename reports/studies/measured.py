@@ -81,7 +81,7 @@ class Measured:
     def seconds_per_epoch(self, entry: Entry) -> Cell:
         series = self.series(entry)
         costs = [model.training for model in (series.models if series else []) if model.training]
-        return averaged(((c.seconds + c.prerequisite_seconds) / c.epochs for c in costs), 2)
+        return averaged((cost.total_seconds / cost.epochs for cost in costs), 2)
 
     def _ids(self, entry: Entry, measure: Measure) -> list[str]:
         return entry.records[self.measures.index(measure)]
