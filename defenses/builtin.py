@@ -6,6 +6,7 @@ from defenses.dverge import Dverge
 from defenses.fdt.variants import FdtHybrid, FdtRandom, FdtReleased, FdtTarget
 from defenses.gal import Gal
 from defenses.gaussian_noise import GaussianNoise
+from defenses.n_fgsm import NFgsm
 from defenses.pgd_at import PgdAt
 from defenses.trs import Trs
 from defenses.vanilla import Vanilla
@@ -22,4 +23,5 @@ DEFENSES: dict[str, type[Defense]] = {
     "fdt-released": FdtReleased,
     "gaussian-noise": GaussianNoise,
     "pgd-at": PgdAt,
+    "n-fgsm": NFgsm,
 }

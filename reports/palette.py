@@ -38,6 +38,7 @@ BUILT_IN = {
     "dverge": Style("#D55E00", "X"),
     "trs": Style("#882255", "<"),
     "pgd-at": Style("#000000", "*"),
+    "n-fgsm": Style("#117733", "h"),
     "gaussian-noise": Style("#999933", ">"),
 }
 OTHER_COLOURS = ("#AA4499", "#117733", "#EE3377", "#44AA99", "#663333", "#997700", "#6699CC")

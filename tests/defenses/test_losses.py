@@ -16,6 +16,7 @@ from defenses.contract import Task
 from defenses.dverge import Dverge
 from defenses.gal import Gal
 from defenses.gaussian_noise import GaussianNoise
+from defenses.n_fgsm import NFgsm
 from defenses.pgd_at import PgdAt
 from defenses.trs import Trs
 from defenses.vanilla import Vanilla
@@ -163,6 +164,17 @@ def test_pgd_at(case):
         near = box(near + eps / 4 * np.sign(twin.gradient(near, y)), x, eps)
     torch.manual_seed(1)
     assert PgdAt().loss(members[:1], batch).item() == pytest.approx(twin.cross_entropy(near, y))
+
+
+def test_n_fgsm_leaves_the_ball(case):
+    members, batch, (twin, *_), x, y = case
+    eps = 8 / 255
+    torch.manual_seed(1)
+    noisy = (x + flat(torch.empty_like(batch.x).uniform_(-2 * eps, 2 * eps))).clip(0, 1)
+    stepped = (noisy + eps * np.sign(twin.gradient(noisy, y))).clip(0, 1)
+    assert np.abs(stepped - x).max() > 2 * eps
+    torch.manual_seed(1)
+    assert NFgsm().loss(members[:1], batch).item() == pytest.approx(twin.cross_entropy(stepped, y))
 
 
 @pytest.mark.parametrize("defense", [Gal(), Trs(lambda_b=1e4, steps=0)], ids=["gal", "trs"])
