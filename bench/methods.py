@@ -13,7 +13,7 @@ from attacks.contract import Attack
 from bench import names
 from bench.errors import InputError
 from bench.plugins import Origin, Registry
-from bench.settings import SettingLayers, as_json
+from bench.settings import SettingLayers, as_json, file_digests
 from defenses.builtin import DEFENSES
 from defenses.contract import Defense
 from defenses.fdt.variants import Fdt
@@ -36,6 +36,8 @@ class Method(Generic[Kind]):
     origin: Origin
     values: dict[str, Any]
     changed: Settings
+    files: Settings
+    """The digest of each file that a setting names."""
 
     @property
     def name(self) -> str:
@@ -57,7 +59,7 @@ class Method(Generic[Kind]):
     @property
     def identity(self) -> dict[str, object]:
         """All about the method that decides a result."""
-        return {"name": self.name, "settings": self.settings, **self.code}
+        return {"name": self.name, "settings": self.settings | self.files, **self.code}
 
     @property
     def code(self) -> dict[str, object]:
@@ -84,7 +86,7 @@ def resolve(
     origin, cls = find_class(contract, reference, also)
     scopes = ["fdt", origin.name] if issubclass(cls, Fdt) else [origin.name]
     resolved = layers.resolve(cls, scopes, own)
-    return Method(contract, origin, resolved.values, resolved.changed)
+    return Method(contract, origin, resolved.values, resolved.changed, file_digests(resolved.values))
 
 
 def unique(methods: Sequence[Method[Kind]]) -> list[Method[Kind]]:

@@ -2,14 +2,17 @@
 
 import ast
 import dataclasses
+import hashlib
 import inspect
 import json
+import os
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -19,6 +22,7 @@ from bench.errors import InputError
 from reports.records import Settings
 
 FRACTION = re.compile(r"\s*(\d+\.?\d*)\s*/\s*([1-9]\d*\.?\d*)\s*")
+FILE_NAME = re.compile(r".+\.[A-Za-z]\w*")
 
 
 def parse_value(text: str) -> Any:
@@ -39,6 +43,20 @@ def as_json(instance: Any) -> Settings:
             f"The settings of {type(instance).__name__} must be numbers, text or tuples: {error}"
         ) from error
     return values
+
+
+def is_file_name(value: object) -> bool:
+    return isinstance(value, str) and FILE_NAME.fullmatch(value) is not None
+
+
+def file_digests(settings: Settings) -> Settings:
+    """A setting that names a file decides results by the file's content, and not by its path."""
+    paths = {key: Path(str(value)) for key, value in settings.items() if is_file_name(value)}
+    return {
+        key: hashlib.sha256(path.expanduser().read_bytes()).hexdigest()
+        for key, path in paths.items()
+        if os.path.isfile(path.expanduser())
+    }
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class Precomputed(ABC):
     version: ClassVar[int] = 1
 
     surrogate: str
-    """The architecture of the normally trained model; `same` is the members'."""
+    """The normally trained model: an architecture, `same` for the members', or a weights file."""
     surrogate_epochs: int
     """How long that model trains; 0 means as long as the members."""
 

@@ -91,8 +91,9 @@ def _subject(
     if first.given:
         changed["init"] = ",".join(path.name for path in first.given.paths)
     label = request.label or method.name
+    settings = method.settings | method.files
     asked = [
-        [label, os.path.normpath(method.origin.typed), method.settings, as_json(frame.recipe)],
+        [label, os.path.normpath(method.origin.typed), settings, as_json(frame.recipe)],
         [frame.facts.name, frame.facts.fingerprint, frame.preset.name],
         [os.path.normpath(arch.typed), request.members, rule, first.given and first.given.digest],
     ]

@@ -17,6 +17,7 @@ from bench.models import zoo
 from bench.planning.trained import ALL, DEFAULT_DEFENSES
 from bench.presets import Preset
 from bench.request import MAX_UNITS, EvalRequest, TrainRequest
+from bench.settings import is_file_name
 from bench.studies.scaling import Scaling
 from bench.studies.study import Keys, Study, Variant
 from defenses.builtin import DEFENSES
@@ -143,7 +144,12 @@ class Grid:
             fields["init"] = list(map(self._path, variant.init))
         kind = EvalRequest if variant.model else TrainRequest
         fields |= self.flags.model_dump(include=self.flags.model_fields_set & {*kind.model_fields})
-        fields["settings"] = settings | self.flags.settings
+        files = {
+            key: self._path(value)
+            for key, value in settings.items()
+            if is_file_name(value) and (self.folder / value).is_file()
+        }
+        fields["settings"] = settings | files | self.flags.settings
         if kind is TrainRequest:
             fields["seeds"] = self._seeds(variant)
         request = kind.of(**{key: value for key, value in fields.items() if value is not None})

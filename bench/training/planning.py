@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from bench.errors import BenchError, InputError
 from bench.methods import Method, resolve
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
-from bench.settings import SettingLayers, as_json
+from bench.settings import SettingLayers, as_json, is_file_name
 from bench.store import Store
 from bench.training.members import Role, TrainUnit
 from bench.training.precomputed import PrecomputeUnit
 from bench.training.setup import Setup
 from defenses.contract import Defense, Precomputed, Task
+from defenses.recipe import Recipe
 from reports.records import Training
 
 
@@ -53,6 +55,12 @@ def ensemble_units(
 
 
 def _surrogate(setup: Setup, needed: Precomputed, stand_ins: bool) -> TrainUnit:
+    if is_file_name(needed.surrogate):
+        path = Path(needed.surrogate).expanduser()
+        given = GivenWeights.read([path], None, setup.facts.shape, setup.classes)
+        # Trained for no epochs, it is the file's first member whatever the members' recipe.
+        untrained = replace(setup, arch=given.arch, recipe=Recipe(epochs=0))
+        return replace(vanilla_member(untrained, "surrogate", 0), given=given)
     same = needed.surrogate == "same"
     arch = setup.arch if same else Architecture.find(needed.surrogate, stand_in=stand_ins)
     recipe = replace(setup.recipe, epochs=needed.surrogate_epochs or setup.recipe.epochs)

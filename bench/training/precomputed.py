@@ -20,6 +20,7 @@ from bench.units import Context, Unit
 from defenses.contract import Precomputed
 from defenses.seeds import derive_seed
 from reports.files import digest
+from reports.records import Settings
 
 # Fixed for each kind of device, since random starts are drawn batch by batch.
 BATCH_SIZES = {"cpu": 64, "cuda": 1024}
@@ -47,10 +48,14 @@ class PrecomputeUnit(Unit):
     def needs(self) -> Sequence[Unit]:
         return [self.surrogate]
 
+    @property
+    def settings(self) -> Settings:
+        given = self.surrogate.given
+        return as_json(self.wanted) | ({"surrogate": given.digest} if given else {})
+
     def identity(self) -> object:
-        wanted = self.wanted
-        name = type(wanted).__name__
-        return [name, wanted.version, self.source, as_json(wanted), self.surrogate.key]
+        name = type(self.wanted).__name__
+        return [name, self.wanted.version, self.source, self.settings, self.surrogate.key]
 
     def header(self, store: Store) -> Header[Computed] | None:
         return store.header(self.path(store), Computed)
@@ -76,7 +81,7 @@ class PrecomputeUnit(Unit):
             zip(data.images.split(size), self.wanted.per_image(data).split(size), strict=True)
         )
         rows = []
-        with seeded(derive_seed(data.seed, digest(as_json(self.wanted))), device):
+        with seeded(derive_seed(data.seed, digest(self.settings)), device):
             for images, per_image in batches:
                 x = to_float(images.to(device))
                 rows.append(self.wanted.compute(surrogate, x, per_image.to(device)).detach().cpu())

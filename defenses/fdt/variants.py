@@ -37,7 +37,7 @@ class Fdt(Defense):
     noise_band: Literal["low", "random"] = "low"
     """`random` is a control: the noise goes to as many frequencies chosen at random."""
     surrogate: str = "vgg11"
-    """The architecture that x′ is made on; `same` is the members'."""
+    """What x′ is made on: an architecture, `same` for the members', or a weights file."""
     surrogate_epochs: Annotated[int, Ge(0)] = 0
     """How long the surrogate trains; 0 means as long as the members."""
     attack_eps: Share = 0.05

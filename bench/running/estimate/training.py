@@ -34,6 +34,8 @@ class TrainingTimes:
         self._known: dict[Hashable, Any] = {}
 
     def of_training(self, unit: TrainUnit) -> float:
+        if not unit.recipe.epochs:
+            return 0.0
         images = unit.setup.images * self._share_of_images(unit) * unit.recipe.epochs
         return images * self._plain(unit)[0] * self._factor(unit) * self._growth(unit)
 
