@@ -86,7 +86,9 @@ def resolve(
     origin, cls = find_class(contract, reference, also)
     scopes = ["fdt", origin.name] if issubclass(cls, Fdt) else [origin.name]
     resolved = layers.resolve(cls, scopes, own)
-    return Method(contract, origin, resolved.values, resolved.changed, file_digests(resolved.values))
+    return Method(
+        contract, origin, resolved.values, resolved.changed, file_digests(resolved.values)
+    )
 
 
 def unique(methods: Sequence[Method[Kind]]) -> list[Method[Kind]]:

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import inspect
 import json
-import os
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -55,7 +54,7 @@ def file_digests(settings: Settings) -> Settings:
     return {
         key: hashlib.sha256(path.expanduser().read_bytes()).hexdigest()
         for key, path in paths.items()
-        if os.path.isfile(path.expanduser())
+        if is_file_name(str(path)) and path.expanduser().is_file()
     }
 
 
