@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from attacks.contract import Attack, Finding, Problem, Proposal
     from bench.api import evaluate, load_ensemble, run
     from bench.models.ensemble import Ensemble
-    from bench.reading import report, results
+    from bench.store.reading import report, results
     from defenses.contract import (
         Batch,
         Defense,
@@ -49,14 +49,14 @@ __all__ = [
 ]
 
 # Searched in this order, from the quickest to import.
-_HOMES = ("bench.reading", "defenses.contract", "attacks.contract", "bench.api")
+_HOMES = ("bench.store.reading", "defenses.contract", "attacks.contract", "bench.api")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'bench' has no attribute '{name}'")
-        from bench.shadowing import refuse_shadowing
+        from bench.plugins.shadowing import refuse_shadowing
 
         refuse_shadowing()
         homes = (import_module(home) for home in _HOMES)

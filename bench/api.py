@@ -9,12 +9,12 @@ from rich.console import Console
 from torch import nn
 
 from attacks.contract import Attack
-from bench.arguments import sort_out
-from bench.job import Job
+from bench.config.arguments import sort_out
+from bench.config.request import EvalRequest, TrainRequest
 from bench.models.ensemble import Ensemble
-from bench.request import EvalRequest, TrainRequest
-from bench.store import Store
-from bench.stored import find_run, stored_weights
+from bench.pipeline import Job
+from bench.store.cache import Store
+from bench.store.runs import find_run, stored_weights
 from defenses.contract import Defense
 from reports.rows import result_rows, to_frame
 

@@ -12,7 +12,7 @@ import typer
 
 from bench.cli import check, conform, evaluate, listing, report, reproduce, results, run, store
 from bench.errors import BenchError, InputError
-from bench.shadowing import refuse_shadowing
+from bench.plugins.shadowing import refuse_shadowing
 
 app = typer.Typer(
     help="Train ensembles of image classifiers, attack them, and report numbers that hold.",

@@ -13,8 +13,8 @@ def command(
     settings: options.Set = None,
 ) -> None:
     """Check in seconds that a defense trains, repeats, resumes and stays on the device."""
-    from bench.conformance import check_defense
     from bench.errors import BenchError
+    from bench.plugins.conformance import check_defense
 
     failed = []
     for check in check_defense(defense, members, options.assignments(settings)):

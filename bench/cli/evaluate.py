@@ -56,7 +56,7 @@ def command(
     """Attack anyone's model, print a table and write the report."""
     flags, placement = options.typed(locals())
 
-    from bench.request import EvalRequest
+    from bench.config.request import EvalRequest
 
     request = EvalRequest.of(**flags)
 

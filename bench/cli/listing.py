@@ -16,6 +16,6 @@ def command(defense: Defenses = None, attack: Attacks = None) -> None:
     """List the defenses, attacks and their settings, the datasets and the architectures."""
     from rich.console import Console
 
-    from bench.catalogue import print_catalogue
+    from bench.cli.catalogue import print_catalogue
 
     print_catalogue(Console(), defense or [], attack or [])

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from bench.arguments import sort_out
+from bench.config.arguments import sort_out
+from bench.config.placement import Placement
 from bench.errors import InputError
-from bench.placement import Placement
 
 DEFAULT_STORE = Path("runs")
 

@@ -25,7 +25,7 @@ def command(
     ] = False,
 ) -> None:
     """Print one row for each result."""
-    from bench.reading import read_stores
+    from bench.store.reading import read_stores
     from reports import rows
 
     collection = read_stores(out or options.DEFAULT_STORE, partial(typer.echo, err=True))

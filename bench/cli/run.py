@@ -62,7 +62,7 @@ def command(
         run_studies([study], flags, placement, dry_run=dry_run)
         return
 
-    from bench.request import TrainRequest
+    from bench.config.request import TrainRequest
 
     request = TrainRequest.of(**flags)
 

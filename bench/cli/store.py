@@ -20,9 +20,9 @@ def show(out: Out = options.DEFAULT_STORE) -> None:
     """List the store's models, and what takes its space."""
     from rich.console import Console
 
-    from bench.housekeeping import models_table, space_table
-    from bench.inventory import take_inventory
-    from bench.reading import read_stores
+    from bench.store.cleaning import models_table, space_table
+    from bench.store.inventory import take_inventory
+    from bench.store.reading import read_stores
     from reports.terminal import print_table
 
     collection = read_stores(out, partial(typer.echo, err=True))
@@ -38,7 +38,7 @@ def clean(
     """Free what is stale or cheap to make again. Records always stay."""
     from rich.console import Console
 
-    from bench.housekeeping import free, space_table
+    from bench.store.cleaning import free, space_table
     from reports.terminal import print_table
 
     items = free(out, weights=weights, dry_run=dry_run, tell=partial(typer.echo, err=True))

@@ -6,12 +6,12 @@ from typing import Any
 
 from rich.console import Console
 
+from bench.config.placement import Placement
+from bench.config.request import FLAGS, TrainRequest
 from bench.errors import InputError
-from bench.job import Job
-from bench.placement import Placement
-from bench.reading import read_stores
-from bench.request import FLAGS, TrainRequest
+from bench.pipeline import Job
 from bench.running.dry_run import print_plan
+from bench.store.reading import read_stores
 from bench.studies.library import shipped_files
 from bench.studies.planning import Planner
 from bench.studies.study import blaming, read_study

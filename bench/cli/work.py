@@ -2,11 +2,11 @@
 
 from rich.console import Console
 
-from bench.job import Job
-from bench.placement import Placement
-from bench.reading import read_stores
-from bench.request import EvalRequest, TrainRequest
+from bench.config.placement import Placement
+from bench.config.request import EvalRequest, TrainRequest
+from bench.pipeline import Job
 from bench.running.dry_run import print_plan
+from bench.store.reading import read_stores
 from reports.build import write_report
 from reports.terminal import print_summary
 

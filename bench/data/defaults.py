@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from bench import names
+from bench.config import names
 from bench.data.records import DataFacts, Images, numbered
 
 

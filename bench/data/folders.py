@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from bench import names
+from bench.config import names
 from bench.data.image_files import Example, is_hidden, is_image, read_examples
 from bench.data.records import Images, Size
 from bench.errors import InputError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import names
+from bench.config import names
 from bench.data.defaults import catalogue, facts_of
 from bench.data.digits import read_digits
 from bench.data.locating import Location, locate

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
-from bench import names
+from bench.config import names
 from bench.data.defaults import catalogue
 from bench.data.records import DataSource
 from bench.errors import InputError

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from bench import names
+from bench.config import names
 from bench.data import labels, limits, pixels
 from bench.data.records import Images, Pixels, Size
 from bench.errors import InputError

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from bench import names
+from bench.config import names
 from bench.errors import InputError
 from bench.gate.baseline import FORMAT, Baseline, Entry, Score, Tolerances
 from reports.files import write_bytes

@@ -8,7 +8,7 @@ from bench.errors import InputError
 from bench.gate.baseline import FORMAT, Baseline, Tolerances, entries_of
 from bench.gate.baseline_file import read_baseline, write_baseline
 from bench.gate.comparison import Comparison, compare
-from bench.reading import read_stores
+from bench.store.reading import read_stores
 
 Tell = Callable[[str], None]
 

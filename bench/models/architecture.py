@@ -10,7 +10,7 @@ from bench.errors import InputError
 from bench.models.builtin import ARCHITECTURES, NARROW, STAND_INS, Factory
 from bench.models.ensemble import Member, make_leaky
 from bench.models.parts import Shape
-from bench.plugins import Origin, Registry
+from bench.plugins.registry import Origin, Registry
 
 REGISTRY = Registry("architecture", "fdt_bench.architectures", ARCHITECTURES | STAND_INS)
 

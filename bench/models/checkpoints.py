@@ -11,7 +11,7 @@ from bench.errors import InputError
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.parts import Shape
 from bench.models.weight_files import State, read_states
-from bench.store import tensor_digest
+from bench.store.cache import tensor_digest
 from reports.files import digest
 
 # The other common names for two parts of a ResNet.

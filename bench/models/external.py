@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from bench import plugin_files
 from bench.data import DataFacts
 from bench.errors import InputError
 from bench.models import zoo
 from bench.models.architecture import Architecture, check_classifier
 from bench.models.checkpoints import GivenWeights
 from bench.models.ensemble import Ensemble, Member, make_leaky
+from bench.plugins import files as plugin_files
 
 
 @dataclass(frozen=True)

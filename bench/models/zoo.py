@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from bench import names
+from bench.config import names
 from bench.errors import InputError
 from bench.models.weight_files import diagnose
 

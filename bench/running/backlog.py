@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from bench.units import Unit
+from bench.store.units import Unit
 
 
 class Backlog:

@@ -4,10 +4,10 @@ from itertools import cycle, islice
 
 import torch
 
-from bench import names
-from bench.devices import find_device
+from bench.config import names
+from bench.config.placement import Placement
 from bench.errors import InputError
-from bench.placement import Placement
+from bench.running.devices import find_device
 from bench.running.launcher import InProcess, Launcher
 from bench.running.slurm.launcher import Slurm
 from bench.running.workers import Workers

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
-from bench.devices import describe_device
-from bench.evaluation.evaluation import Evaluation
-from bench.job import Job
+from bench.measure.evaluation import Evaluation
+from bench.pipeline import Job
+from bench.running.devices import describe_device
 from bench.running.estimate.attacking import SURVIVING
 from bench.running.estimate.units import estimate, side_by_side, using_threads
 from bench.running.execute import all_units, pending_units
 from bench.running.progress import duration
 from bench.running.workers import Workers
-from bench.units import Unit, in_order
+from bench.store.units import Unit, in_order
 from reports.text import counted
 
 MOST_UNITS_LISTED = 150

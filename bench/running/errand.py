@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from bench.running.launcher import Finished, attempt
 from bench.running.parcel import Parcel
 from bench.running.progress import Reporter
-from bench.store import Store
-from bench.units import Context, Unit
+from bench.store.cache import Store
+from bench.store.units import Context, Unit
 
 
 class Event(BaseModel):

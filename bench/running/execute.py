@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from bench.config.request import MAX_UNITS
 from bench.errors import BenchError, InputError
-from bench.evaluation.evaluation import Evaluation
-from bench.request import MAX_UNITS
+from bench.measure.evaluation import Evaluation
 from bench.running.launcher import Finished, Launcher
 from bench.running.progress import Reporter
-from bench.store import Store
-from bench.units import Unit, in_order
+from bench.store.cache import Store
+from bench.store.units import Unit, in_order
 from reports.collection import Collection
 from reports.text import counted
 

@@ -9,12 +9,12 @@ from typing import ClassVar, Protocol
 
 import torch
 
-from bench.devices import describe_device
 from bench.errors import BenchError
 from bench.running.backlog import Backlog
+from bench.running.devices import describe_device
 from bench.running.progress import Reporter
-from bench.store import Store
-from bench.units import Context, Unit
+from bench.store.cache import Store
+from bench.store.units import Context, Unit
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

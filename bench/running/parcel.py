@@ -11,8 +11,8 @@ from typing import Any
 import cloudpickle
 
 from bench.errors import InputError
-from bench.plugin_files import MODULE_PREFIX, load_module
-from bench.units import Unit
+from bench.plugins.files import MODULE_PREFIX, load_module
+from bench.store.units import Unit
 
 
 @dataclass(frozen=True)

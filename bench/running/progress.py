@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
-from bench.units import Unit
+from bench.store.units import Unit
 
 SECONDS_BETWEEN_LINES = 30
 

@@ -14,14 +14,14 @@ from typing import IO, cast
 
 import torch
 
-from bench.devices import describe_device
 from bench.running.backlog import Backlog
+from bench.running.devices import describe_device
 from bench.running.errand import Errand, Event
 from bench.running.launcher import Ends, Finished
 from bench.running.parcel import Parcel
 from bench.running.progress import Reporter
-from bench.store import Store
-from bench.units import Unit
+from bench.store.cache import Store
+from bench.store.units import Unit
 from reports.text import counted
 
 SECONDS_BETWEEN_REPORTS = 0.2

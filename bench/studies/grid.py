@@ -9,15 +9,15 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from bench import names
+from bench.config import names
+from bench.config.presets import Preset
+from bench.config.request import MAX_UNITS, EvalRequest, TrainRequest
+from bench.config.settings import is_file_name
 from bench.data import DataFacts, DataSource, catalogue, describe
 from bench.errors import InputError
-from bench.evaluation.protocol import SUITES
+from bench.measure.protocol import SUITES
 from bench.models import zoo
-from bench.planning.trained import ALL, DEFAULT_DEFENSES
-from bench.presets import Preset
-from bench.request import MAX_UNITS, EvalRequest, TrainRequest
-from bench.settings import is_file_name
+from bench.plan.trained import ALL, DEFAULT_DEFENSES
 from bench.studies.scaling import Scaling
 from bench.studies.study import Keys, Study, Variant
 from defenses.builtin import DEFENSES

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from bench import names
+from bench.config import names
 from bench.errors import InputError
 
 ALL = "all"

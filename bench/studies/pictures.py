@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.devices import seeded
-from bench.evaluation.evaluation import Evaluation
-from bench.store import Store, write_arrays
-from bench.training.batches import to_float
-from bench.training.members import TrainUnit
-from bench.training.precomputed import PrecomputeUnit
-from bench.units import Context, Unit
+from bench.measure.evaluation import Evaluation
+from bench.running.devices import seeded
+from bench.store.cache import Store, write_arrays
+from bench.store.units import Context, Unit
+from bench.train.batches import to_float
+from bench.train.members import TrainUnit
+from bench.train.precomputed import PrecomputeUnit
 from defenses.contract import Batch, Epoch
 from defenses.fdt.allocation import weaknesses
 from defenses.fdt.spectrum import Bands, mix

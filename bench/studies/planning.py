@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bench.config.presets import Preset
+from bench.config.request import EvalRequest, TrainRequest
+from bench.config.settings import SettingLayers
 from bench.data import DataFacts
 from bench.errors import InputError
-from bench.evaluation.evaluation import Evaluation
-from bench.job import Job
-from bench.methods import resolve
+from bench.measure.evaluation import Evaluation
 from bench.models import zoo
-from bench.planning.frame import Frame
-from bench.presets import Preset
-from bench.request import EvalRequest, TrainRequest
-from bench.settings import SettingLayers
+from bench.pipeline import Job
+from bench.plan.frame import Frame
+from bench.plugins.methods import resolve
 from bench.studies.grid import Grid, Run
 from bench.studies.pictures import Drawing
 from bench.studies.recording import Planned, blocks_of

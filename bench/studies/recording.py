@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from pydantic_core import to_jsonable_python
 
-from bench import names
+from bench.config import names
+from bench.config.presets import find_preset
 from bench.errors import InputError
-from bench.evaluation.evaluation import Evaluation
-from bench.evaluation.rows import Row
+from bench.measure.evaluation import Evaluation
+from bench.measure.rows import Row
 from bench.models.builtin import ARCHITECTURES
-from bench.presets import find_preset
 from bench.studies.grid import Run
 from reports.facts import without_prefix
 from reports.grouping import grouped

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bench import names
+from bench.config import names
+from bench.config.settings import parse_value
 from bench.data import DataFacts
-from bench.settings import parse_value
 from defenses.fdt.spectrum import percentage
 
 THRESHOLDS = ("tau1", "tau2")

@@ -9,9 +9,9 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from bench import names
+from bench.config import names
+from bench.config.request import Numbers, one_of
 from bench.errors import InputError
-from bench.request import Numbers, one_of
 from reports.studies.published import published_tables
 from reports.studies.record import StudyLayout
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import bench
-from bench.reading import read_stores
+from bench.store.reading import read_stores
 from reports.grouping import scopes_of, series_of
 from tests.bench.support import row, run
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench.devices import find_device, provenance
+from bench.running.devices import find_device, provenance
 
 RECORDS = Path(__file__).parent / "records"
 measured = {}

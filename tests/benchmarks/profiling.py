@@ -6,10 +6,10 @@ from collections import Counter
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from bench.planning.given import plan_given
-from bench.presets import find_preset
-from bench.request import EvalRequest
-from bench.store import Store
+from bench.config.presets import find_preset
+from bench.config.request import EvalRequest
+from bench.plan.given import plan_given
+from bench.store.cache import Store
 
 KINDS = {"convolution": "convolutions", "batch_norm": "batch norm", "CompiledFx": "fused kernels"}
 

@@ -12,10 +12,10 @@ from pyautoattack import AutoAttack
 
 import bench
 from attacks.geometry import Dice
-from bench.devices import full_float32
 from bench.models.builtin import ARCHITECTURES
 from bench.models.ensemble import Member
 from bench.models.weight_files import read_states
+from bench.running.devices import full_float32
 from defenses.seeds import derive_seed
 
 

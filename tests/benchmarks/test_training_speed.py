@@ -6,13 +6,13 @@ from itertools import chain, count, islice
 import pytest
 import torch
 
+from bench.config.presets import find_preset
+from bench.config.request import TrainRequest
 from bench.models.tuning import tuned_for_attacks
-from bench.planning.trained import plan_training
-from bench.presets import find_preset
-from bench.request import TrainRequest
-from bench.training.compiling import speed_up
-from bench.training.loop import Trainer
-from bench.training.precomputed import BATCH_SIZES
+from bench.plan.trained import plan_training
+from bench.train.compiling import speed_up
+from bench.train.loop import Trainer
+from bench.train.precomputed import BATCH_SIZES
 from defenses.dverge import Dverge
 from tests.benchmarks import plain
 from tests.benchmarks.plain import BATCH

@@ -5,7 +5,7 @@ import torch
 
 import bench
 from attacks.builtin import ATTACKS
-from bench.store import Store
+from bench.store.cache import Store
 from defenses.builtin import DEFENSES
 from tests.bench.support import complete, row, run, train_units
 

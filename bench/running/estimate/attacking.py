@@ -13,14 +13,14 @@ from attacks.gradient import BIM, FGSM, MIM, PGD
 from attacks.mora import MORA, MultiTargetMORA
 from attacks.spsa import SPSA, SurrogateSPSA
 from attacks.transfer import Transfer
-from bench.devices import full_float32
-from bench.evaluation.chunk_size import chunk_size
-from bench.evaluation.chunked import ChunkedUnit
-from bench.evaluation.judge import attacked_form
-from bench.evaluation.units import AttackUnit, MatrixUnit, ProbeUnit
-from bench.evaluation.weights import TrainedWeights
+from bench.measure.chunk_size import chunk_size
+from bench.measure.chunked import ChunkedUnit
+from bench.measure.judge import attacked_form
+from bench.measure.units import AttackUnit, MatrixUnit, ProbeUnit
+from bench.measure.weights import TrainedWeights
+from bench.running.devices import full_float32
 from bench.running.estimate.timing import Work, seconds_per_image
-from bench.store import Store
+from bench.store.cache import Store
 
 SURVIVING = 0.5
 """The share of images that is taken to withstand all steps; the others fall at once."""

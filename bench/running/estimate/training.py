@@ -12,11 +12,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from bench.models.architecture import Architecture
 from bench.models.tuning import tuned_for_attacks
 from bench.running.estimate.timing import Work, counts_of, seconds, seconds_per_image
-from bench.training.batches import to_float
-from bench.training.loop import Course, Trainer
-from bench.training.members import TrainUnit
-from bench.training.precomputed import BATCH_SIZES, PrecomputeUnit
-from bench.training.setup import Setup
+from bench.train.batches import to_float
+from bench.train.loop import Course, Trainer
+from bench.train.members import TrainUnit
+from bench.train.precomputed import BATCH_SIZES, PrecomputeUnit
+from bench.train.setup import Setup
 from defenses.contract import Defense, Epoch, Task, TrainingSet
 
 Value = TypeVar("Value")

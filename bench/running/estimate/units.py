@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 import torch
 
-from bench.devices import seeded
-from bench.evaluation.chunked import ChunkedUnit
+from bench.measure.chunked import ChunkedUnit
+from bench.running.devices import seeded
 from bench.running.estimate.attacking import AttackTimes
 from bench.running.estimate.training import TrainingTimes
-from bench.store import Store
-from bench.training.members import TrainUnit
-from bench.training.precomputed import PrecomputeUnit
-from bench.units import Unit
+from bench.store.cache import Store
+from bench.store.units import Unit
+from bench.train.members import TrainUnit
+from bench.train.precomputed import PrecomputeUnit
 
 
 def estimate(units: Sequence[Unit], device: torch.device, store: Store) -> dict[str, float]:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
+from bench.config.placement import Placement
 from bench.errors import InputError
-from bench.evaluation.chunked import ChunkedUnit
-from bench.placement import Placement
+from bench.measure.chunked import ChunkedUnit
 from bench.running.backlog import Backlog
 from bench.running.errand import Errand
 from bench.running.launcher import Ends, Finished
@@ -20,8 +20,8 @@ from bench.running.progress import Reporter
 from bench.running.slurm.cluster import Cluster, RefusedError, Status
 from bench.running.slurm.journal import Journal, Task
 from bench.running.slurm.options import job_options
-from bench.store import Store
-from bench.units import Unit
+from bench.store.cache import Store
+from bench.store.units import Unit
 from reports.files import digest
 
 JOBS_AT_ONCE = 16

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench.evaluation import chunk_size
-from bench.store import Store
+from bench.measure import chunk_size
+from bench.store.cache import Store
 from tests.bench.faults import scenario
 
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import bench
-from bench.store import tensor_digest
+from bench.store.cache import tensor_digest
 from reports.collection import Collection
 
 DEFENSES = "fdt-hybrid,adp"
@@ -21,8 +21,8 @@ PATIENCE_SECONDS = 300
 CHILD = """
 import os, resource, torch
 from bench.cli import main
-from bench.evaluation import chunk_size
-from bench.store import Store
+from bench.measure import chunk_size
+from bench.store.cache import Store
 
 torch.set_num_threads(threads)
 chunk_size.MAX_CHUNK = chunk

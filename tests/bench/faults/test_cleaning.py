@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import bench
-from bench.store import Store
+from bench.store.cache import Store
 from reports.collection import Collection
 from tests.bench.faults import scenario
 from tests.bench.gate.commands import command

@@ -41,7 +41,11 @@ def test_the_wheel_holds_every_file_of_the_packages_and_no_other(wheel, checkout
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == expected
-    assert {"bench/presets.toml", "bench/data/datasets.toml", "reports/templates/page.html"} <= held
+    assert {
+        "bench/config/presets.toml",
+        "bench/data/datasets.toml",
+        "reports/templates/page.html",
+    } <= held
 
 
 def test_it_runs_from_a_folder_with_the_users_own_attacks_py(python, project):

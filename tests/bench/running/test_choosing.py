@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from bench.config.placement import Placement
 from bench.errors import InputError
-from bench.placement import Placement
 from bench.running.choosing import choose_launcher
 from bench.running.launcher import InProcess
 

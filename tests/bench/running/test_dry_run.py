@@ -8,9 +8,9 @@ from torch import nn
 from attacks.builtin import ATTACKS
 from attacks.contract import Problem
 from attacks.target import Target
-from bench.job import Job
-from bench.placement import Placement
-from bench.request import TrainRequest
+from bench.config.placement import Placement
+from bench.config.request import TrainRequest
+from bench.pipeline import Job
 from bench.running import dry_run
 from bench.running.estimate import timing
 from bench.running.estimate.attacking import attack_passes

@@ -10,16 +10,16 @@ import pytest
 import torch
 from rich.console import Console
 
+from bench.config.placement import Placement
 from bench.errors import InputError
-from bench.job import Job
-from bench.placement import Placement
+from bench.pipeline import Job
 from bench.running.errand import Event
 from bench.running.slurm import launcher as slurm_launcher
 from bench.running.slurm.cluster import RefusedError, Status
 from bench.running.slurm.journal import Journal
 from bench.running.slurm.launcher import Pace, Slurm
 from bench.running.slurm.options import job_options
-from bench.store import Store
+from bench.store.cache import Store
 from tests.bench.running.toys import Toy, contents, failures, recording_reporter
 from tests.bench.support import CPU, plan
 

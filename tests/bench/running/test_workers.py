@@ -15,7 +15,7 @@ import bench
 from bench.running.errand import Errand
 from bench.running.parcel import Parcel
 from bench.running.workers import Workers
-from bench.store import Store
+from bench.store.cache import Store
 from tests.bench.running.toys import Toy, contents, failures, recording_reporter
 from tests.bench.support import CPU, TINY, run, train_units
 

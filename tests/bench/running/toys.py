@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 
 from bench.errors import BenchError
 from bench.running.progress import Reporter
-from bench.units import Unit
+from bench.store.units import Unit
 
 # A worker could not import this module: some library installs a package named `tests`.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from bench.job import Job
-from bench.placement import Placement
-from bench.presets import find_preset
-from bench.request import TrainRequest
+from bench.config.placement import Placement
+from bench.config.presets import find_preset
+from bench.config.request import TrainRequest
+from bench.pipeline import Job
 from bench.studies.planning import Planner
 from bench.studies.study import read_study
 

@@ -1,0 +1,41 @@
+"""One command's way from a request to records, shared by the command line and the API."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from bench.config.placement import Placement
+from bench.config.presets import Preset, find_preset
+from bench.config.request import EvalRequest, TrainRequest
+from bench.measure.evaluation import Evaluation
+from bench.plan.given import plan_given
+from bench.plan.trained import plan_training
+from bench.running.choosing import choose_launcher
+from bench.running.execute import Outcome, execute
+from bench.running.progress import Reporter
+from bench.store.cache import Store
+
+
+class Job:
+    def __init__(self, placement: Placement, console: Console) -> None:
+        self.reporter = Reporter(console)
+        self.launcher = choose_launcher(placement)
+        self.store = Store(placement.out.expanduser(), self.reporter.say)
+
+    def choose_preset(self, name: str | None) -> Preset:
+        """Say which preset applies; this is the first line that a command prints."""
+        gpu = self.launcher.device.type == "cuda"
+        preset = find_preset(name or ("paper" if gpu else "quick"))
+        why = "" if name else f" (the default on a {'GPU' if gpu else 'CPU'})"
+        self.reporter.say(f"Preset {preset.name}{why}; {self.launcher.describe()}")
+        return preset
+
+    def plan(
+        self, request: TrainRequest | EvalRequest, preset: Preset, *, need_data: bool = True
+    ) -> list[Evaluation]:
+        if isinstance(request, EvalRequest):
+            return plan_given(request, preset, self.store)
+        return plan_training(request, preset, need_data=need_data)
+
+    def execute(self, plan: Sequence[Evaluation]) -> Outcome:
+        return execute(plan, self.store, self.launcher, self.reporter)

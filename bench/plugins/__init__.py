@@ -1,0 +1,1 @@
+"""Defenses, attacks and architectures: finding them, loading them, and telling them apart."""

@@ -1,0 +1,62 @@
+"""Finding one of our runs in a store, and its weights."""
+
+from typing import Any
+
+from bench.config import names
+from bench.errors import InputError
+from bench.measure.weights import StoredWeights
+from bench.models.architecture import REGISTRY, Architecture
+from bench.store.cache import Store
+from bench.store.reading import read_stores
+from reports.records import Model
+
+SHORTEST_ID = 6
+
+
+def find_run(name: str, store: Store) -> Model:
+    """By its model id, the id of one of its results, the start of either, or its label."""
+    if not store.layout.models.is_dir():
+        raise InputError(f"'{name}' is not a file, and there is no store at {store.layout.root}.")
+    collection = read_stores(store.layout.root, store.tell)
+    runs = {key: model for key, model in collection.models.items() if model.units}
+    owners = {key: key for key in runs} | {r.id: r.model for r in collection.results}
+    by_id = {
+        owner for key, owner in owners.items() if len(name) >= SHORTEST_ID and key.startswith(name)
+    }
+    found = [model for model in runs.values() if model.id in by_id]
+    if not found:
+        label = names.match(name, dict.fromkeys(m.label for m in runs.values()), "file or run")
+        found = [model for model in runs.values() if model.label == label]
+    # `bench eval` with another rule or dataset records the same run again; the first is meant.
+    found.sort(key=lambda model: model.provenance.created)
+    if len({model.key for model in found}) > 1:
+        choices = "".join(
+            f"\n  {m.id}  {m.label}, {m.members} × {m.arch}, {m.data.name}, {m.preset}, "
+            f"{m.rule}, seed {m.seed}"
+            for m in found
+        )
+        raise InputError(f"Several runs are called '{name}'. Give one's id:{choices}")
+    return found[0]
+
+
+def is_label(name: str, store: Store) -> bool:
+    records = (store.record(path, Model) for path in store.layout.models.glob("*.json"))
+    return any(model and model.units and model.label == name for model in records)
+
+
+def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeights:
+    # A record never says which file to run: only the caller can point at a plug-in's code.
+    if arch is None and model.arch not in REGISTRY.names():
+        raise InputError(
+            f"{model.label} has the plug-in architecture '{model.arch}'. "
+            f"Say where it is: --arch file.py:{model.arch}"
+        )
+    weights = StoredWeights(
+        tuple(model.units), Architecture.find(arch or model.arch), model.training
+    )
+    if weights.digest(store) != model.weights:
+        raise InputError(
+            f"The weights of {model.label} ({model.id}) are missing from {store.layout.root}, or "
+            "damaged. The `bench run` command in its results trains them again."
+        )
+    return weights

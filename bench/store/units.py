@@ -1,0 +1,86 @@
+"""A unit is the smallest piece of work that is cached, locked and scheduled."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+
+from bench.store.cache import Store
+from reports.files import digest
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a unit runs. Nothing in it is part of a unit's key."""
+
+    store: Store
+    device: torch.device
+    advance: Callable[[float], None] = lambda share: None
+    """Is told the share of the unit that is done, a resumed part included."""
+    compile: bool | None = None
+    """Whether training uses `torch.compile`; None means where it pays."""
+
+
+class Unit(ABC):
+    """Units are plain data, so that they can be sent to another process."""
+
+    kind: ClassVar[str]
+    """Its folder in the store."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def needs(self) -> Sequence["Unit"]: ...
+
+    @abstractmethod
+    def identity(self) -> object:
+        """All that decides the unit's output, as JSON data."""
+
+    @abstractmethod
+    def is_done(self, store: Store) -> bool: ...
+
+    @abstractmethod
+    def run(self, context: Context) -> None:
+        """Do the work, from the checkpoint if there is one, and save it."""
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.kind, self.identity()])
+
+    def path(self, store: Store) -> Path:
+        return store.path(self.kind, self.key)
+
+    def checkpoint(self, store: Store) -> Path:
+        return store.path("checkpoints", self.key)
+
+    def complete(self, context: Context) -> None:
+        """Run the unit, unless another process has done so by the time that it is free."""
+        with context.store.lock(self.key, self.title):
+            if not self.is_done(context.store):
+                self.run(context)
+            self.checkpoint(context.store).unlink(missing_ok=True)
+
+
+def in_order(wanted: Iterable[Unit], skip: Callable[[Unit], bool] = lambda _: False) -> list[Unit]:
+    """Each unit once, after those that it needs. What only a skipped unit needs is left out."""
+    ordered: list[Unit] = []
+    seen: set[str] = set()
+
+    def visit(unit: Unit) -> None:
+        if unit.key not in seen:
+            seen.add(unit.key)
+            if not skip(unit):
+                for need in unit.needs:
+                    visit(need)
+                ordered.append(unit)
+
+    for unit in wanted:
+        visit(unit)
+    return ordered

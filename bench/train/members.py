@@ -1,0 +1,214 @@
+"""The unit that trains one member, or all of them if they train together."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from bench.config.settings import as_json
+from bench.data import load
+from bench.errors import BenchError
+from bench.models.architecture import Architecture
+from bench.models.checkpoints import GivenWeights
+from bench.models.ensemble import Member
+from bench.plugins.methods import Method
+from bench.running.devices import provenance, seeded
+from bench.store.cache import Header, Store
+from bench.store.units import Context, Unit
+from bench.train.compiling import speed_up
+from bench.train.loop import Course, Trainer
+from bench.train.setup import Setup
+from defenses.contract import Defense, Task
+from defenses.recipe import Recipe
+from defenses.seeds import derive_seed
+from reports.records import Provenance
+
+if TYPE_CHECKING:
+    from bench.train.precomputed import PrecomputeUnit
+
+Role = Literal["member", "surrogate", "held-out"]
+
+LOOP_VERSION = 1
+
+
+class Cost(BaseModel):
+    role: str
+    epochs: int
+    seconds: float
+
+
+class Trained(BaseModel):
+    """What is stored beside the weights."""
+
+    members: int
+    shape: tuple[int, int, int]
+    classes: int
+    relu_slope: float
+    provenance: Provenance
+    prerequisites: dict[str, Cost]
+    """By unit; kept here, since their files may be freed."""
+    losses: list[float] = []
+    steps: int = 0
+    seconds: float = 0.0
+    peak_memory_bytes: int = 0
+
+
+def read_members(store: Store, key: str, arch: Architecture) -> list[Member]:
+    path = store.path(TrainUnit.kind, key)
+    if (loaded := store.load(path, Trained)) is None:
+        raise BenchError(f"the weights in {path} are missing or damaged; `bench run` makes them")
+    info, weights = loaded[0].info, loaded[1]
+    with seeded(0, torch.device("cpu")):
+        members = [
+            arch.member(info.shape, info.classes, relu_slope=info.relu_slope)
+            for _ in range(info.members)
+        ]
+    nn.ModuleList(members).eval().load_state_dict(weights)
+    return members
+
+
+@dataclass(frozen=True, eq=False)
+class TrainUnit(Unit):
+    kind: ClassVar[str] = "members"
+
+    setup: Setup
+    defense: Method[Defense]
+    role: Role
+    indices: tuple[int, ...]
+    """Which of the ensemble's members it trains."""
+    size: int
+    warm_start: tuple["TrainUnit", ...] = ()
+    given: GivenWeights | None = None
+    precomputed: Mapping[int, "PrecomputeUnit"] | None = None
+    """By epoch."""
+
+    @property
+    def title(self) -> str:
+        if self.role != "member":
+            return f"train {self.role} {self.setup.arch.origin.name} {self.indices[0] + 1}"
+        which = f"{self.size} members" if len(self.indices) > 1 else f"member {self.indices[0] + 1}"
+        return f"train {self.defense.name}, {which}, seed {self.setup.seed}"
+
+    @property
+    def needs(self) -> Sequence["TrainUnit | PrecomputeUnit"]:
+        return [*self.warm_start, *dict.fromkeys((self.precomputed or {}).values())]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.defense.build().recipe(self.setup.recipe)
+
+    def identity(self) -> object:
+        setup = self.setup
+        return {
+            "loop": LOOP_VERSION,
+            "data": setup.facts.fingerprint or setup.facts.name,
+            "arch": [setup.arch.origin.name, setup.arch.origin.source],
+            "recipe": as_json(replace(self.recipe, images=setup.images)),
+            "defense": self.defense.identity,
+            "seed": [setup.seed, self.role, self.indices],
+            "size": self.size if self.defense.build().depends_on_size() else None,
+            "needs": [unit.key for unit in self.needs],
+            "given": self.given and self.given.digest,
+        }
+
+    def header(self, store: Store) -> Header[Trained] | None:
+        return store.header(self.path(store), Trained)
+
+    def is_done(self, store: Store) -> bool:
+        return self.header(store) is not None
+
+    def costs(self, store: Store) -> dict[str, Cost]:
+        if (header := self.header(store)) is None:
+            return {}
+        info = header.info
+        own = Cost(role=self.role, epochs=len(info.losses), seconds=info.seconds)
+        return info.prerequisites | {self.key: own}
+
+    def members(self, store: Store) -> list[Member]:
+        return read_members(store, self.key, self.setup.arch)
+
+    def course(self) -> Course:
+        setup, defense, recipe = self.setup, self.defense.build(), self.recipe
+        task = Task(self.size, setup.classes, setup.facts.shape, recipe.epochs)
+        member = None if defense.joint else self.indices[0]
+        seed = derive_seed(setup.seed, self.role, *self.indices)
+        return Course(defense, recipe, task, setup.training_set(), member, seed)
+
+    def fresh_members(self) -> list[Member]:
+        """Their first weights are the same under every defense."""
+        setup, dataset = self.setup, load(self.setup.source)
+        normalisation = dataset.mean, dataset.std
+        members = []
+        for index in self.indices:
+            with seeded(derive_seed(setup.seed, self.role, index, "init"), torch.device("cpu")):
+                member = setup.arch.member(
+                    setup.facts.shape, setup.classes, *normalisation, self.recipe.relu_slope
+                )
+            members.append(member)
+        return members
+
+    def run(self, context: Context) -> None:
+        store = context.store
+        trainer = Trainer(self.course(), self._starting_members(store), context.device)
+        recipe = trainer.course.recipe
+        info = Trained(
+            members=len(self.indices),
+            shape=self.setup.facts.shape,
+            classes=self.setup.classes,
+            relu_slope=recipe.relu_slope,
+            provenance=provenance(context.device),
+            prerequisites={k: v for unit in self.needs for k, v in unit.costs(store).items()},
+        )
+        if saved := store.load(self.checkpoint(store), Trained):
+            info = saved[0].info
+            trainer.restore(saved[1])
+        ours = self.setup.arch.origin.builtin and self.defense.origin.builtin
+        speed_up(trainer, context.compile, ours=ours)
+
+        loaded: dict[str, Tensor] = {}
+        for epoch in range(len(info.losses), recipe.epochs):
+            started = time.perf_counter()
+            unit = (self.precomputed or {}).get(epoch)
+            if unit and unit.key not in loaded:
+                loaded = {unit.key: unit.tensor(store).to(context.device)}
+            loss, steps = trainer.run_epoch(
+                epoch, loaded[unit.key] if unit else None, context.advance
+            )
+            self._refuse_non_finite(loss, trainer, epoch, store)
+            info.losses.append(loss)
+            info.steps += steps
+            info.seconds += time.perf_counter() - started
+            info.peak_memory_bytes = max(info.peak_memory_bytes, trainer.memory.bytes)
+            store.save(self.checkpoint(store), trainer.state(), info)
+        store.save(self.path(store), trainer.weights(), info)
+
+    def _starting_members(self, store: Store) -> list[Member]:
+        members = self.fresh_members()
+        if self.given:
+            states = self.given.states()
+            starts = [states[index] for index in self.indices]
+        else:
+            starts = [
+                member.state_dict() for unit in self.warm_start for member in unit.members(store)
+            ]
+        for member, start in zip(members, starts, strict=False):
+            # Given weights may lack a normalisation; the dataset's then stays.
+            member.load_state_dict(member.state_dict() | start)
+        return members
+
+    def _refuse_non_finite(self, loss: float, trainer: Trainer, epoch: int, store: Store) -> None:
+        weights = torch.stack([tensor.isfinite().all() for tensor in trainer.weights().values()])
+        if math.isfinite(loss) and weights.all():
+            return
+        kept = (
+            f"Epoch {epoch} is kept in {self.checkpoint(store)}" if epoch else "No epoch finished"
+        )
+        raise BenchError(
+            f"the loss or the weights turned non-finite in epoch {epoch + 1}. {kept}. "
+            "Try a lower learning rate, or look for a log or a division in the loss."
+        )

@@ -1,0 +1,91 @@
+"""The unit that makes a defense's precomputed tensor, such as FDT's x′."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from bench.config.settings import as_json
+from bench.errors import BenchError
+from bench.models.tuning import tuned_for_attacks
+from bench.running.devices import seeded
+from bench.store.cache import Header, Store
+from bench.store.units import Context, Unit
+from bench.train.batches import to_float
+from bench.train.members import Cost, TrainUnit
+from defenses.contract import Precomputed
+from defenses.seeds import derive_seed
+from reports.files import digest
+from reports.records import Settings
+
+# Fixed for each kind of device, since random starts are drawn batch by batch.
+BATCH_SIZES = {"cpu": 64, "cuda": 1024}
+
+
+class Computed(BaseModel):
+    costs: dict[str, Cost]
+    """Its own and its surrogate's, by unit."""
+
+
+@dataclass(frozen=True, eq=False)
+class PrecomputeUnit(Unit):
+    kind: ClassVar[str] = "precomputed"
+
+    wanted: Precomputed
+    source: str | None
+    """The digest of the plug-in that asked for it."""
+    surrogate: TrainUnit
+
+    @property
+    def title(self) -> str:
+        return f"precompute {type(self.wanted).__name__}, seed {self.surrogate.setup.seed}"
+
+    @property
+    def needs(self) -> Sequence[Unit]:
+        return [self.surrogate]
+
+    @property
+    def settings(self) -> Settings:
+        given = self.surrogate.given
+        return as_json(self.wanted) | ({"surrogate": given.digest} if given else {})
+
+    def identity(self) -> object:
+        name = type(self.wanted).__name__
+        return [name, self.wanted.version, self.source, self.settings, self.surrogate.key]
+
+    def header(self, store: Store) -> Header[Computed] | None:
+        return store.header(self.path(store), Computed)
+
+    def is_done(self, store: Store) -> bool:
+        return self.header(store) is not None
+
+    def costs(self, store: Store) -> dict[str, Cost]:
+        return header.info.costs if (header := self.header(store)) else {}
+
+    def tensor(self, store: Store) -> Tensor:
+        if (loaded := store.load(self.path(store), Computed)) is None:
+            raise BenchError(f"{self.path(store)} is missing or damaged; run the command again")
+        return loaded[1]["rows"]
+
+    def run(self, context: Context) -> None:
+        started, device = time.perf_counter(), context.device
+        data = self.surrogate.setup.training_set()
+        (member,) = self.surrogate.members(context.store)
+        surrogate = tuned_for_attacks(member).to(device).requires_grad_(False)
+        size = BATCH_SIZES[device.type]
+        batches = list(
+            zip(data.images.split(size), self.wanted.per_image(data).split(size), strict=True)
+        )
+        rows = []
+        with seeded(derive_seed(data.seed, digest(self.settings)), device):
+            for images, per_image in batches:
+                x = to_float(images.to(device))
+                rows.append(self.wanted.compute(surrogate, x, per_image.to(device)).detach().cpu())
+                context.advance(len(rows) / len(batches))
+        own = Cost(role=self.kind, epochs=0, seconds=time.perf_counter() - started)
+        info = Computed(costs=self.surrogate.costs(context.store) | {self.key: own})
+        context.store.save(self.path(context.store), {"rows": torch.cat(rows)}, info)

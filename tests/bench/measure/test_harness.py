@@ -1,0 +1,168 @@
+"""What the harness guarantees, whatever an attack does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+import bench
+from bench.measure import chunked
+from bench.store.reading import read_stores
+from tests.bench.support import row, run
+
+seen = []
+
+
+@dataclass(frozen=True)
+class Misbehaving(bench.Attack):
+    how: str = "crash"
+
+    def run(self, problem):
+        match self.how:
+            case "budget":
+                return (problem.x + 1.01 * problem.eps).clamp(0, 1)
+            case "in place":
+                return problem.x.zero_()
+            case "range":
+                return problem.x - problem.eps
+            case "nan":
+                return problem.x * torch.nan
+            case "shape":
+                return problem.x[1:]
+        raise RuntimeError("out of ideas")
+
+
+@dataclass(frozen=True)
+class Watched(bench.Attack):
+    """Changes nothing, and notes how many images it is given."""
+
+    room_for: int = 1000
+    stop_after: int = 1000
+
+    def run(self, problem):
+        if len(problem.x) > self.room_for:
+            raise torch.OutOfMemoryError
+        if len(seen) == self.stop_after:
+            seen.append(0)
+            raise KeyboardInterrupt
+        seen.append(len(problem.x))
+        return problem.x
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("budget", "past its budget"),
+        ("in place", "past its budget"),
+        ("range", r"outside \[0, 1\]"),
+        ("nan", "NaN"),
+        ("shape", "shape"),
+        ("crash", "out of ideas"),
+    ],
+)
+def test_a_misbehaving_attack_is_an_error_and_gives_no_row(out, how, message):
+    with pytest.raises(bench.BenchError, match=message):
+        run(out, attack=[Misbehaving(how), "fgsm"])
+    results = bench.results(out)
+    assert "fgsm" in set(results.attack)
+    assert not results.attack.str.contains("Misbehaving").any()
+    assert not results.suite.str.contains("Misbehaving").any()
+
+
+def test_out_of_memory_halves_the_batch_and_goes_on(out):
+    seen.clear()
+    frame = run(out, attack=Watched(room_for=7))
+    assert 3 < max(seen) <= 7
+    assert sum(seen) == row(frame, "Watched").correct == row(frame, "clean").correct
+
+
+def test_finished_chunks_are_not_done_again(out, monkeypatch):
+    monkeypatch.setattr(chunked, "chunk_size", lambda *_: 5)
+    seen.clear()
+    with pytest.raises(KeyboardInterrupt):
+        run(out, attack=Watched(stop_after=2))
+    frame = run(out, attack=Watched(stop_after=2))
+    assert sum(seen) == row(frame, "clean").correct
+
+
+def outcomes(out, frame):
+    by_id = {result.id: result for result in read_stores(out).results}
+    return {(r.attack, r.suite): by_id[r.id].outcomes for r in map(by_id.get, frame.id)}
+
+
+def test_random_starts_do_not_depend_on_the_chunks(out, tmp_path, monkeypatch):
+    options = {"attack": "pgd", "eps": 0.3, "images": 60, "settings": {"pgd.steps": 1}}
+    whole = outcomes(out, run(out, **options))
+    monkeypatch.setattr(chunked, "chunk_size", lambda *_: 7)
+    assert outcomes(tmp_path, run(tmp_path, **options)) == whole
+    assert {"s", "b"} <= set(whole["pgd-short", None])
+
+
+def test_the_worst_case_counts_the_images_that_survive_every_bounded_attack(out):
+    found = outcomes(out, run(out, attack="spsa,cw,fgsm,mim", images=100))
+    bounded = [found[name, None] for name in ("fgsm", "mim", "spsa-short")]
+    survivors = [set(marks) == {"s"} for marks in zip(*bounded, strict=True)]
+    assert [mark == "s" for mark in found["worst-case", "fgsm+mim+spsa-short"]] == survivors
+    assert 0 < sum(survivors) < 100
+
+
+def test_a_cascade_gives_the_same_row_as_full_runs_and_spares_the_broken(out, tmp_path, capsys):
+    cascade = run(out, attack="standard", images=60, quiet=False)
+    assert "autoattack at 0.1 on vanilla, seed 0 (survivors)" in capsys.readouterr().err
+    full = run(tmp_path, attack="autoattack,mora-mt,mora,pgd", images=60)
+    assert set(cascade.attack) == {"clean", "worst-case"}
+    columns = ["id", "suite", "correct", "broken_by"]
+    assert list(row(cascade, "worst-case")[columns]) == list(row(full, "worst-case")[columns])
+    assert row(cascade, "worst-case").suite == "standard-v1-short"
+
+
+def test_a_row_does_not_change_as_the_store_grows(out):
+    before = row(run(out, attack="fgsm", eps=0.12), "worst-case")
+    stronger = row(run(out, attack="fgsm,pgd", eps=0.12), "worst-case")
+    after = row(bench.results(out), "worst-case", id=before.id)
+    assert stronger.correct < before.correct == after.correct
+
+
+@pytest.mark.parametrize(("rule", "norm", "order"), [("vote", "linf", np.inf), ("logits", "l2", 2)])
+def test_saved_images_let_someone_else_verify_the_number(tmp_path, rule, norm, order):
+    frame = run(tmp_path, "gal", attack="fast", rule=rule, norm=norm, save_adversarial=True)
+    worst = row(frame, "worst-case")
+    saved = np.load(tmp_path / "adversarial" / f"{worst.id}.npz")
+    model = bench.load_ensemble("gal", out=tmp_path)
+    predicted = model(torch.from_numpy(saved["adversarial"])).argmax(1).numpy()
+    offsets = (saved["adversarial"] - saved["clean"]).reshape(worst.images, -1)
+    assert (predicted == saved["labels"]).sum() == worst.correct < row(frame, "clean").correct
+    assert (predicted == saved["predicted"]).all()
+    assert np.linalg.norm(offsets, order, axis=1).max() <= worst.eps + 1e-5
+    (tmp_path / "records" / "results" / f"{worst.id}.json").unlink()
+    run(tmp_path, "gal", attack="fast", rule=rule, norm=norm)
+    assert not (tmp_path / "adversarial" / f"{worst.id}.npz").exists()  # It could be stale.
+
+
+def test_black_box_attacks_get_held_out_ensembles(out):
+    frame = run(out, attack="transfer,spsa-surrogate", eps=0.25)
+    assert row(frame, "transfer-short").black_box
+    assert row(frame, "transfer-short").correct < row(frame, "clean").correct
+    options = {"dataset": "digits", "preset": "smoke", "attack": "transfer", "eps": 0.25}
+    weaker = bench.evaluate("vanilla", settings={"train.epochs": 1}, out=out, **options)
+    assert row(weaker, "transfer-short").id != row(frame, "transfer-short").id
+
+
+def test_any_art_attack_runs_by_name_with_its_settings(out):
+    frame = run(out, attack="art:deepfool", settings={"art:DeepFool.max_iter": "3"}, images=8)
+    assert "art:DeepFool.max_iter=3" in frame[frame.attack.str.startswith("art:")].changed.item()
+    with pytest.raises(bench.InputError, match="cannot be used"):
+        run(out, attack="art:AutoAttack")
+
+
+def test_the_callers_modes_and_random_state_do_not_matter(tmp_path):
+    before = torch.get_rng_state()
+    with torch.inference_mode():
+        run(tmp_path, attack="autoattack", members=1)
+    assert torch.equal(torch.get_rng_state(), before)

@@ -1,0 +1,47 @@
+"""FDT's surrogate, given as a weights file."""
+
+import shutil
+
+import pytest
+import torch
+
+from bench.errors import InputError
+from bench.models.builtin import ARCHITECTURES
+from bench.store.cache import Store
+from tests.bench.support import complete, plan
+
+
+def save_network(path, seed):
+    torch.manual_seed(seed)
+    network = ARCHITECTURES["small-cnn"]((1, 8, 8), 10)
+    torch.save(network.state_dict(), path)
+    return network
+
+
+def ensemble(path):
+    return plan("fdt-hybrid", {"fdt.surrogate": str(path)}).subject
+
+
+def test_the_file_is_the_surrogate(tmp_path):
+    network = save_network(tmp_path / "a.pth", 0)
+    store, unit = Store(tmp_path / "runs"), ensemble(tmp_path / "a.pth").weights.needs[0]
+    store.layout.create()
+    complete([unit], store)
+    (surrogate,) = unit.precomputed[0].surrogate.members(store)
+    torch.testing.assert_close(surrogate.model.state_dict(), network.state_dict(), rtol=0, atol=0)
+
+
+def test_its_content_decides_and_its_path_does_not(tmp_path):
+    save_network(tmp_path / "a.pth", 0)
+    first = ensemble(tmp_path / "a.pth")
+    moved = ensemble(shutil.copy(tmp_path / "a.pth", tmp_path / "b.pth"))
+    assert (moved.weights.key, moved.series) == (first.weights.key, first.series)
+    save_network(tmp_path / "a.pth", 1)
+    changed = ensemble(tmp_path / "a.pth")
+    assert changed.weights.key != first.weights.key
+    assert changed.series != first.series
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"no file .*absent\.pth"):
+        ensemble(tmp_path / "absent.pth")
