@@ -16,7 +16,7 @@ from bench.pipeline import Job
 from bench.store.cache import Store
 from bench.store.runs import find_run, stored_weights
 from defenses.contract import Defense
-from reports.rows import result_rows, to_frame
+from reports.formats.flat_rows import result_rows, to_frame
 
 if TYPE_CHECKING:
     import pandas

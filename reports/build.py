@@ -8,29 +8,29 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from reports.collection import Collection
-from reports.figure import Figure, Panel
-from reports.folder import ReportFolder
+from reports.analysis.grouping import scopes_of
 from reports.formats import latex, markdown, spreadsheet
 from reports.formats.bibtex import bibliography
+from reports.formats.flat_rows import MATRIX_COLUMNS, RESULT_COLUMNS, matrix_rows, result_rows
+from reports.formats.folder import ReportFolder
 from reports.formats.page import page
-from reports.grouping import scopes_of
-from reports.rows import MATRIX_COLUMNS, RESULT_COLUMNS, matrix_rows, result_rows
-from reports.section import Section
+from reports.model.figure import Figure, Panel
+from reports.model.section import Section
+from reports.model.table import Table
+from reports.records.collection import Collection
+from reports.records.study_record import read_studies
 from reports.sections import (
     accuracy,
     budgets,
+    cost,
+    diversity,
     failures,
-    members,
+    flags,
+    gallery,
     provenance,
     ranking,
-    samples,
-    training,
-    warnings,
 )
-from reports.studies.record import read_studies
-from reports.studies.sections import study_sections
-from reports.table import Table
+from reports.sections.studies.study_sections import study_sections
 from reports.text import counted
 
 TITLE = "Adversarial robustness report"
@@ -39,7 +39,7 @@ OTHER_FILES = ("main", "results", "matrices")
 
 def write_report(collection: Collection, folder: Path) -> Path:
     """Write the report of these records, and of their stores' studies, and return its page."""
-    sections = [each for each in _sections(collection) if each.items or each.findings]
+    sections = [each for each in _sections(collection) if each.items or each.messages]
     return write_sections(collection, folder, sections)
 
 
@@ -69,14 +69,14 @@ def _sections(collection: Collection) -> list[Section]:
     answer = [
         ranking.section(scopes),
         accuracy.section(scopes),
-        warnings.section(scopes, collection.damaged),
+        flags.section(scopes, collection.damaged),
     ]
     details = [
         budgets.section(scopes),
         failures.section(scopes),
-        members.section(scopes),
-        training.section(scopes),
-        samples.section(scopes, collection.stores),
+        diversity.section(scopes),
+        cost.section(scopes),
+        gallery.section(scopes, collection.stores),
         provenance.section(scopes),
     ]
     taken = [part.name for section in (*answer, *details) for part in (section, *section.items)]
@@ -127,4 +127,6 @@ def _drawn(output: ReportFolder, subject: Figure | Panel) -> bytes:
 @cache
 def _drawing_code() -> bytes:
     here = Path(__file__).parent
-    return b"".join((here / name).read_bytes() for name in ("figure.py", "formats/drawing.py"))
+    return b"".join(
+        (here / name).read_bytes() for name in ("model/figure.py", "formats/drawing.py")
+    )

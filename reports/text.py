@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from reports.files import digest
+from reports.records.sealed import digest
 
 NORMS = {"linf": "L∞", "l2": "L2"}
 

@@ -26,7 +26,7 @@ def command(
 ) -> None:
     """Print one row for each result."""
     from bench.store.reading import read_stores
-    from reports import rows
+    from reports.formats import flat_rows as rows
 
     collection = read_stores(out or options.DEFAULT_STORE, partial(typer.echo, err=True))
     found = rows.matrix_rows(collection) if matrices else rows.result_rows(collection)

@@ -23,7 +23,7 @@ def show(out: Out = options.DEFAULT_STORE) -> None:
     from bench.store.cleaning import models_table, space_table
     from bench.store.inventory import take_inventory
     from bench.store.reading import read_stores
-    from reports.terminal import print_table
+    from reports.formats.terminal import print_table
 
     collection = read_stores(out, partial(typer.echo, err=True))
     items, console = take_inventory(collection), Console()
@@ -39,7 +39,7 @@ def clean(
     from rich.console import Console
 
     from bench.store.cleaning import free, space_table
-    from reports.terminal import print_table
+    from reports.formats.terminal import print_table
 
     items = free(out, weights=weights, dry_run=dry_run, tell=partial(typer.echo, err=True))
     if items:

@@ -15,12 +15,13 @@ from bench.store.reading import read_stores
 from bench.studies.library import shipped_files
 from bench.studies.planning import Planner
 from bench.studies.study import blaming, read_study
+from reports.analysis.grouping import scopes_of
 from reports.build import write_report
-from reports.files import write_sealed
-from reports.grouping import scopes_of
-from reports.studies.sections import study_sections
-from reports.table import Table
-from reports.terminal import print_table, print_warnings
+from reports.formats.terminal import print_table
+from reports.model.table import Table
+from reports.records.sealed import write_sealed
+from reports.sections.studies.study_sections import study_sections
+from reports.summary import print_warnings
 
 OF_THE_STUDY = ("defenses", "arch", "members", "init", "rule", "label", "attacks", "eps", "norm")
 

@@ -8,7 +8,7 @@ from bench.pipeline import Job
 from bench.running.dry_run import print_plan
 from bench.store.reading import read_stores
 from reports.build import write_report
-from reports.terminal import print_summary
+from reports.summary import print_summary
 
 
 def answer(request: TrainRequest | EvalRequest, placement: Placement, *, dry_run: bool) -> None:

@@ -7,9 +7,9 @@ from unicodedata import normalize
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reports.collection import Collection
-from reports.files import digest
 from reports.records import TRANSFER_MATRIX, Model, Result, Settings, TransferMatrix
+from reports.records.collection import Collection
+from reports.records.sealed import digest
 from reports.text import NORMS, assignments, budget
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from bench.config import names
 from bench.errors import InputError
 from bench.gate.baseline import FORMAT, Baseline, Entry, Score, Tolerances
-from reports.files import write_bytes
+from reports.records.sealed import write_bytes
 
 MAX_MEGABYTES = 32
 

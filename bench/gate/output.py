@@ -7,8 +7,8 @@ from rich.console import Console
 
 from bench.gate.comparison import Check, Comparison
 from reports.formats import markdown
-from reports.table import Cell, Row, Table
-from reports.terminal import print_table
+from reports.formats.terminal import print_table
+from reports.model.table import Cell, Row, Table
 from reports.text import counted, one_line
 
 COLUMNS = ("Model", "Check", "Baseline", "Now", "Change", "Allowed", "Verdict")

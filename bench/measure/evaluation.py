@@ -14,9 +14,9 @@ from bench.measure.units import PROBED_IMAGES, SAMPLES_KEPT, ProbeUnit
 from bench.measure.warnings import beaten_by_weaker
 from bench.store.cache import Store, write_arrays
 from bench.store.units import Unit
-from reports.collection import Collection
-from reports.files import write_sealed
 from reports.records import Data, Measurement, Model, Result, TransferMatrix
+from reports.records.collection import Collection
+from reports.records.sealed import write_sealed
 
 
 @dataclass(frozen=True)

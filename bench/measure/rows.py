@@ -20,9 +20,9 @@ from bench.measure.units import AttackUnit, CleanUnit, MatrixUnit
 from bench.measure.warnings import near_chance
 from bench.store.cache import Store
 from reports import records
-from reports.files import digest
-from reports.layout import Layout
 from reports.records import TRANSFER_MATRIX, Flag, Measurement, Result, Settings, TransferMatrix
+from reports.records.layout import Layout
+from reports.records.sealed import digest
 
 
 class Row(ABC):

@@ -12,8 +12,8 @@ from bench.data import DataFacts, DataSource, choose_images, load
 from bench.measure.weights import Weights
 from bench.train.batches import to_float
 from defenses.seeds import derive_seed
-from reports.files import digest
 from reports.records import Flag, Settings
+from reports.records.sealed import digest
 
 
 @dataclass(frozen=True)

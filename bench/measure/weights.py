@@ -17,8 +17,8 @@ from bench.store.units import Unit
 from bench.train.batches import to_float
 from bench.train.members import Trained, TrainUnit, read_members
 from bench.train.planning import training_cost
-from reports.files import digest
 from reports.records import Training
+from reports.records.sealed import digest
 
 SAMPLE_IMAGES = 8
 

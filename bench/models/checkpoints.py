@@ -12,7 +12,7 @@ from bench.models.architecture import REGISTRY, Architecture
 from bench.models.parts import Shape
 from bench.models.weight_files import State, read_states
 from bench.store.cache import tensor_digest
-from reports.files import digest
+from reports.records.sealed import digest
 
 # The other common names for two parts of a ResNet.
 SYNONYMS = {".linear.": ".fc.", ".shortcut.": ".downsample."}

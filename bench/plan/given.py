@@ -17,8 +17,8 @@ from bench.models.external import Loading, absolute
 from bench.plan.frame import Frame
 from bench.store.cache import Store
 from bench.store.runs import find_run, is_label, stored_weights
-from reports.files import digest
 from reports.records import Model
+from reports.records.sealed import digest
 
 EXTERNAL = "external"
 

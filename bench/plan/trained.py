@@ -20,7 +20,7 @@ from bench.train.planning import ensemble_units
 from bench.train.trial import try_a_step
 from defenses.builtin import DEFENSES
 from defenses.contract import Defense
-from reports.files import digest
+from reports.records.sealed import digest
 
 DEFAULT_DEFENSES = ("vanilla", "fdt-hybrid")
 ALL = "all"

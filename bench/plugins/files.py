@@ -11,7 +11,7 @@ from typing import Any
 from bench.config import names
 from bench.errors import BenchError, InputError
 from bench.plugins.shadowing import INTERNAL_PACKAGES, clash
-from reports.files import digest
+from reports.records.sealed import digest
 
 OUR_FOLDER = Path(__file__).resolve().parents[2]
 MODULE_PREFIX = "bench_plugin_"

@@ -10,7 +10,7 @@ from typing import Any
 from bench.config import names
 from bench.errors import InputError
 from bench.plugins.files import load_from_file, source_digest, split_reference
-from reports.files import digest
+from reports.records.sealed import digest
 
 _first_seen: dict[Any, str] = {}
 """The digest of each given class's file, which an edit may leave ahead of the class."""

@@ -12,7 +12,7 @@ from bench.running.launcher import Finished, Launcher
 from bench.running.progress import Reporter
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order
-from reports.collection import Collection
+from reports.records.collection import Collection
 from reports.text import counted
 
 

@@ -18,7 +18,8 @@ from torch import Tensor
 from bench.errors import InputError
 from bench.store.locks import Claim
 from bench.store.reading import refusing_unusable
-from reports.files import (
+from reports.records.layout import Layout
+from reports.records.sealed import (
     FORMAT,
     Content,
     DamagedFileError,
@@ -29,7 +30,6 @@ from reports.files import (
     replacing,
     write_bytes,
 )
-from reports.layout import Layout
 
 FileState = tuple[Path, int, int, int]
 

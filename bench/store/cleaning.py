@@ -8,8 +8,8 @@ from bench.errors import BenchError
 from bench.store.inventory import CHEAP, DEAR, Item, Kind, take_inventory
 from bench.store.locks import alone_in
 from bench.store.reading import read_stores
-from reports.collection import Collection
-from reports.table import Cell, Row, Table
+from reports.model.table import Cell, Row, Table
+from reports.records.collection import Collection
 from reports.text import assignments
 
 FREED_BY = dict.fromkeys(CHEAP, "clean") | dict.fromkeys(DEAR, "clean --weights")

@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
-from reports.collection import Collection
-from reports.layout import Layout
+from reports.records.collection import Collection
+from reports.records.layout import Layout
 
 OUR_NAME = re.compile(r"[0-9a-f]{16}\.(safetensors|npz|txt)")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from reports.layout import Layout
+from reports.records.layout import Layout
 
 
 class Claim:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.errors import InputError
-from reports.collection import Collection
-from reports.files import StoreError
+from reports.records.collection import Collection
+from reports.records.sealed import StoreError
 
 if TYPE_CHECKING:
     import pandas
@@ -36,7 +36,7 @@ def read_stores(out: Stores, tell: Callable[[str], None] = warnings.warn) -> Col
 
 def results(out: Stores = "runs") -> "pandas.DataFrame":
     """A row for each result in one store or several, as `bench results` gives."""
-    from reports.rows import result_rows, to_frame
+    from reports.formats.flat_rows import result_rows, to_frame
 
     return to_frame(result_rows(read_stores(out)))
 

@@ -10,7 +10,7 @@ from typing import ClassVar
 import torch
 
 from bench.store.cache import Store
-from reports.files import digest
+from reports.records.sealed import digest
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from defenses.contract import Batch, Epoch
 from defenses.fdt.allocation import weaknesses
 from defenses.fdt.spectrum import Bands, mix
 from defenses.fdt.variants import Fdt
-from reports.collection import Collection
-from reports.studies.record import Allocation, Illustration
+from reports.records.collection import Collection
+from reports.records.study_record import Allocation, Illustration
 
 IMAGES, SHARES = 3, (20, 50, 80)
 FIGURE_2 = {"members": 5, "classes": 3}

@@ -21,10 +21,10 @@ from bench.studies.pictures import Drawing
 from bench.studies.recording import Planned, blocks_of
 from bench.studies.study import Study
 from defenses.contract import Defense
-from reports.grouping import grouped
+from reports.analysis.grouping import grouped
 from reports.records import TRANSFER_MATRIX
-from reports.studies.measured import headings
-from reports.studies.record import Block, StudyRecord
+from reports.records.study_record import Block, StudyRecord
+from reports.sections.studies.block_results import headings
 from reports.text import assignments, counted, file_names
 
 

@@ -12,10 +12,10 @@ from bench.measure.evaluation import Evaluation
 from bench.measure.rows import Row
 from bench.models.builtin import ARCHITECTURES
 from bench.studies.grid import Run
-from reports.facts import without_prefix
-from reports.grouping import grouped
+from reports.analysis.facts import without_prefix
+from reports.analysis.grouping import grouped
 from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE
-from reports.studies.record import Block, Entry, Measure, Written
+from reports.records.study_record import Block, Measure, StudyEntry, Written
 from reports.text import budget, counted, flattened
 
 
@@ -68,12 +68,12 @@ def _measure(row: Row, run: Run) -> Measure:
     )
 
 
-def _entry(seeds: Sequence[Planned], measures: Sequence[Measure]) -> Entry:
+def _entry(seeds: Sequence[Planned], measures: Sequence[Measure]) -> StudyEntry:
     records: dict[Measure, dict[str, None]] = {measure: {} for measure in measures}
     for planned in seeds:
         for row in planned.evaluation.rows:
             records[_measure(row, planned.run)][row.id] = None
-    return Entry(
+    return StudyEntry(
         series=seeds[0].evaluation.subject.series,
         facts=_facts(seeds[0]),
         written=_written(seeds[0]),

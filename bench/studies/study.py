@@ -12,8 +12,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from bench.config import names
 from bench.config.request import Numbers, one_of
 from bench.errors import InputError
-from reports.studies.published import published_tables
-from reports.studies.record import StudyLayout
+from reports.records.study_record import StudyLayout
+from reports.sections.studies.published import published_tables
 
 MAX_CHARACTERS = 1_000_000
 

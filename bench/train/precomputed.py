@@ -19,8 +19,8 @@ from bench.train.batches import to_float
 from bench.train.members import Cost, TrainUnit
 from defenses.contract import Precomputed
 from defenses.seeds import derive_seed
-from reports.files import digest
 from reports.records import Settings
+from reports.records.sealed import digest
 
 # Fixed for each kind of device, since random starts are drawn batch by batch.
 BATCH_SIZES = {"cpu": 64, "cuda": 1024}

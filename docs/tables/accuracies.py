@@ -5,7 +5,7 @@ from functools import partial
 
 from defenses.builtin import DEFENSES
 from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
-from reports.facts import without_prefix
+from reports.analysis.facts import without_prefix
 from reports.records import CLEAN, WORST_CASE
 from reports.text import flattened
 

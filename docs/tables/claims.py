@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from docs.tables.accuracies import CONTROLS
 from docs.tables.measurements import Line, Measurements
+from reports.analysis.statistics import Z_95, gap_interval, mean, standard_error
 from reports.records import CLEAN, WORST_CASE
-from reports.statistics import Z_95, gap_interval, mean, standard_error
 
 Interval = tuple[float, float]
 HYBRID, TRANSFER, WIDER = "fdt-hybrid", "transfer", "ε = 0.02"

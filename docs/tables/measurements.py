@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from reports.cells import averaged, with_interval
-from reports.collection import Collection
+from reports.model.table import Cell
 from reports.records import WORST_CASE, Model, Result
-from reports.table import Cell
+from reports.records.collection import Collection
+from reports.sections.cells import averaged, with_interval
 
 Line = Sequence[str]
 

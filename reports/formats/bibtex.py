@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from reports.collection import Collection
 from reports.formats.tex_text import to_ascii
+from reports.records.collection import Collection
 
 BENCHMARK = """@misc{fdtbench,
   key = {fdt-bench},

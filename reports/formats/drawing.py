@@ -14,8 +14,8 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from reports.figure import Curve, Figure, HeatMap, Mosaic, Panel, Picture, Plot, panel_title
-from reports.fitting import wrap
+from reports.formats.fitting import wrap
+from reports.model.figure import Curve, Figure, HeatMap, Mosaic, Panel, Picture, Plot, panel_title
 from reports.text import one_line
 
 FONT = "DejaVu Sans"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from reports.figure import Figure
-from reports.fitting import cell_lines, column_widths, split
+from reports.formats.fitting import cell_lines, column_widths, split
 from reports.formats.tex_text import escape
-from reports.section import Section
-from reports.table import Cell, Table
+from reports.model.figure import Figure
+from reports.model.section import Section
+from reports.model.table import Cell, Table
 
 # In characters and lines of \small type. A table past the first width is scaled down to the
 # line; one past the second is split.
@@ -49,14 +49,14 @@ def table(whole: Table) -> str:
             )
         lines = [r"\begin{table}", r"\centering\small\setlength{\tabcolsep}{5pt}", caption]
         lines += [r"\sbox0{%", *_tabular(part), "}%", SHRINK, r"\usebox0"]
-        if notes := part.footnotes:
+        if notes := part.all_notes:
             lines.append(rf"\par\smallskip{NOTE_BOX}{{{NOTE_STYLE} {escape(' '.join(notes))}}}")
         floats.append("\n".join([*lines, r"\end{table}", ""]))
     return "\n".join(floats)
 
 
 def figure(drawn: Figure) -> str:
-    caption = escape(" ".join([drawn.title, *drawn.footnotes]))
+    caption = escape(" ".join([drawn.title, *drawn.all_notes]))
     return (
         "\\begin{figure}\n\\centering\n"
         f"\\sbox0{{\\includegraphics{{{drawn.name}.pdf}}}}%\n"
@@ -71,7 +71,7 @@ def document(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     lines += [rf"{{\LARGE {escape(title)}\par}}\smallskip", escape(subtitle), r"\end{center}"]
     for section in sections:
         lines += ["", rf"\section{{{escape(section.title)}}}"]
-        lines += [rf"\textbf{{{escape(finding)}}}\par\nopagebreak" for finding in section.findings]
+        lines += [rf"\textbf{{{escape(finding)}}}\par\nopagebreak" for finding in section.messages]
         lines += [escape(section.intro) + r"\par\nopagebreak" * bool(section.items), ""]
         names = [section.name] * bool(section.bundle)
         names += [item.name for item in section.items if item.name not in section.bundle]
@@ -130,7 +130,7 @@ def _cell(cell: Cell, width: int, longest: Cell, stacking: str) -> str:
 
 
 def _suffix(cell: Cell) -> str:
-    signs = rf"\textsuperscript{{{escape(cell.signs)}}}" if cell.marks else ""
+    signs = rf"\textsuperscript{{{escape(cell.signs)}}}" if cell.footnotes else ""
     return cell.spread.replace(" ± ", r"\,$\pm$\,") + escape(cell.aside) + signs
 
 

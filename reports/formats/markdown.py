@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from reports.table import Cell, Table
+from reports.model.table import Cell, Table
 
 
 def table(whole: Table) -> str:
     sides = ["--:" if whole.numeric(index) else ":--" for index in range(len(whole.columns))]
     grid = [_line(map(_cell, whole.columns)), _line(sides)]
     grid += [_line(map(_cell, row.cells)) for row in whole.rows]
-    notes = map(escape, whole.footnotes)
+    notes = map(escape, whole.all_notes)
     return "\n\n".join([escape(whole.title), "\n".join(grid), *notes]) + "\n"
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import jinja2
 
-from reports.figure import Panel, panel_title
-from reports.section import Section
-from reports.table import Table
+from reports.model.figure import Panel, panel_title
+from reports.model.section import Section
+from reports.model.table import Table
 
 
 def page(

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from reports.table import Cell, Row, Table
+from reports.model.table import Cell, Row, Table
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -22,7 +22,7 @@ def sheet(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def table(whole: Table) -> str:
-    """Numbers stay numbers: errors, intervals and remarks get columns, and marks the last one."""
+    """Numbers stay numbers: errors, intervals, remarks and footnotes get their own columns."""
     fields = [
         (index, *field) for index in range(len(whole.columns)) for field in _fields(whole, index)
     ]
@@ -59,11 +59,14 @@ def _rounded(value: float | None) -> float | None:
 
 
 def _name(cell: Cell) -> str:
-    return str(replace(cell, marks=()))
+    return str(replace(cell, footnotes=()))
 
 
 def _caveats(whole: Table, row: Row) -> str:
-    caveats = [mark.name for mark in whole.marks]
+    caveats = [footnote.name for footnote in whole.footnotes]
     for header, cell in zip(whole.columns, row.cells, strict=True):
-        caveats += [f"{mark.name} in {_name(header)}" for mark in (*header.marks, *cell.marks)]
+        caveats += [
+            f"{footnote.name} in {_name(header)}"
+            for footnote in (*header.footnotes, *cell.footnotes)
+        ]
     return "; ".join(caveats)

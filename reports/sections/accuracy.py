@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reports.cells import (
+from reports.analysis.grouping import Scope
+from reports.model.section import Section
+from reports.model.table import Cell, Row, Table, best_in_bold
+from reports.records import CLEAN, WORST_CASE
+from reports.sections.cells import (
     CONDITION_COLUMNS,
     accuracy_cell,
     condition_cells,
@@ -11,10 +15,6 @@ from reports.cells import (
     scope_table,
     series_cell,
 )
-from reports.grouping import Scope
-from reports.records import CLEAN, WORST_CASE
-from reports.section import Section
-from reports.table import Cell, Row, Table, best_in_bold
 
 
 def section(scopes: Sequence[Scope]) -> Section:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from reports.cells import accuracy_cell, clean_cell, data_marks, leading, leading_note
-from reports.figure import Curve, Figure, Plot, rationed
-from reports.files import digest
-from reports.grouping import Condition, Scope, Series, grouped
-from reports.section import Section
+from reports.analysis.grouping import Condition, Scope, Series, grouped
+from reports.model.figure import Curve, Figure, Plot, limited
+from reports.model.section import Section
+from reports.records.sealed import digest
+from reports.sections.cells import accuracy_cell, clean_cell, data_footnotes, leading, leading_note
 from reports.text import NORMS, budget, counted
 
 PANELS, MOST_TICKS = 12, 5
@@ -19,7 +19,7 @@ def section(scopes: Sequence[Scope]) -> Section:
         "may be failing."
     )
     figures = [budget_figure(scope) for scope in scopes]
-    return Section("budgets", "Accuracy against ε", intro, rationed(figures, PANELS))
+    return Section("budgets", "Accuracy against ε", intro, limited(figures, PANELS))
 
 
 def budget_figure(scope: Scope) -> Figure:
@@ -42,7 +42,7 @@ def budget_figure(scope: Scope) -> Figure:
             "ε = 0 is clean accuracy on the same images. Bars are 95% intervals.",
             *leading_note(scope.series),
         ],
-        data_marks(scope.data),
+        data_footnotes(scope.data),
     )
 
 
@@ -70,5 +70,5 @@ def _curve(series: Series, sweep: Sequence[Condition]) -> Curve:
         [0.0, *(condition.first.eps or 0 for condition in sweep)],
         [cell.value or 0 for cell in cells],
         [cell.interval for cell in cells if cell.interval],
-        marks=tuple(dict.fromkeys(mark for cell in cells for mark in cell.marks)),
+        footnotes=tuple(dict.fromkeys(footnote for cell in cells for footnote in cell.footnotes)),
     )

@@ -3,7 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reports.cells import (
+from reports.analysis.grouping import Condition, Scope, Series
+from reports.analysis.statistics import vulnerability, vulnerability_by_target
+from reports.model.section import Section
+from reports.model.table import Cell, Row, Table
+from reports.records import CLEAN, Result
+from reports.sections.cells import (
     CONDITION_COLUMNS,
     averaged,
     condition_cells,
@@ -11,11 +16,6 @@ from reports.cells import (
     scope_table,
     series_cell,
 )
-from reports.grouping import Condition, Scope, Series
-from reports.records import CLEAN, Result
-from reports.section import Section
-from reports.statistics import vulnerability, vulnerability_by_target
-from reports.table import Cell, Row, Table
 from reports.text import counted
 
 MOST_OPEN_ROWS = 21
@@ -47,7 +47,9 @@ def _vulnerability(scope: Scope) -> list[Table]:
     rows = [Row([Cell("all classes"), *total], headline=True)]
     for target, name in enumerate(scope.data.class_names):
         cells = [
-            replace(averaged(100 * seed.get(target, 0) for seed in seeds), marks=overall.marks)
+            replace(
+                averaged(100 * seed.get(target, 0) for seed in seeds), footnotes=overall.footnotes
+            )
             for seeds, overall in zip(shares, total, strict=True)
         ]
         rows.append(Row([Cell(name), *cells], rule_above=target == 0))

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reports.cells import (
+from reports.analysis.grouping import Scope, Series
+from reports.model.section import Section
+from reports.model.table import Cell, Row, Table
+from reports.records import Measurement, Model, Provenance
+from reports.sections.cells import (
     CONDITION_COLUMNS,
     anchor,
     condition_cells,
     count_cell,
-    data_marks,
-    record_marks,
+    data_footnotes,
+    record_footnotes,
     series_cell,
 )
-from reports.grouping import Scope, Series
-from reports.records import Measurement, Model, Provenance
-from reports.section import Section
-from reports.table import Cell, Row, Table
 from reports.text import assignments, budget, flattened
 
 Machines = dict[tuple[str, str], int]
@@ -51,7 +51,7 @@ def _data_table(scopes: Sequence[Scope]) -> Table:
         data = scope.data
         texts = [data.split, "yes" if data.official else "no", "×".join(map(str, data.shape))]
         counts = map(count_cell, (len(data.class_names), data.train_images, data.test_images))
-        name = Cell(scope.name, marks=data_marks(data))
+        name = Cell(scope.name, footnotes=data_footnotes(data))
         rows.append(Row([name, *map(Cell, texts), *counts, Cell(data.fingerprint[:16])]))
     headers = "Dataset", "Split", "Official", "Shape", "Classes", "Train", "Test", "Fingerprint"
     return Table("datasets", "The data.", [Cell(header) for header in headers], rows)
@@ -103,8 +103,8 @@ def _record_table(scope: Scope, machines: Machines) -> Table:
         seeds = {key: Cell(str(model.seed), value=model.seed) for key, model in models.items()}
         for condition in scope.conditions:
             for result in condition.results.get(series, []):
-                marks = record_marks([models[result.model]], [result])
-                correct = replace(count_cell(result.correct), marks=marks)
+                footnotes = record_footnotes([models[result.model]], [result])
+                correct = replace(count_cell(result.correct), footnotes=footnotes)
                 cells = [name, seeds[result.model], *condition_cells(condition), correct]
                 rows.append(Row(cells + origin(result), anchor=anchor(result)))
         for matrix in scope.matrices.get(series, []):
@@ -117,7 +117,7 @@ def _record_table(scope: Scope, machines: Machines) -> Table:
         f"Every record on {scope.name}, and its command.",
         [Cell("Defense"), Cell("Seed"), *CONDITION_COLUMNS, *last],
         rows,
-        marks=data_marks(scope.data),
+        footnotes=data_footnotes(scope.data),
         folded=True,
         page_only=True,
     )

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reports.cells import (
+from reports.analysis.grouping import Condition, Scope, Series
+from reports.analysis.statistics import PairedTest, compare
+from reports.model.figure import Curve, Figure, Plot, limited
+from reports.model.section import Section
+from reports.model.table import Cell, Row, Table, best_in_bold
+from reports.sections.cells import (
     accuracy_cell,
     clean_cell,
     count_cell,
-    data_marks,
+    data_footnotes,
     leading,
     leading_note,
     scope_table,
     series_cell,
 )
-from reports.figure import Curve, Figure, Plot, rationed
-from reports.grouping import Condition, Scope, Series
-from reports.section import Section
-from reports.statistics import Comparison, compare
-from reports.table import Cell, Row, Table, best_in_bold
 from reports.text import budget, counted, file_names
 
 PANELS, FIGURES, OPEN_TABLES = 12, 6, 4
@@ -31,16 +31,16 @@ GAP_NOTE = "Gaps are in points, from a paired test; p ≥ 0.05 counts as within 
 
 def section(scopes: Sequence[Scope]) -> Section:
     ranked = [scope for scope in scopes if scope.rankings]
-    figures = rationed([_tradeoff_figure(scope) for scope in ranked], PANELS, FIGURES)
+    figures = limited([_tradeoff_figure(scope) for scope in ranked], PANELS, FIGURES)
     items: list[Table | Figure] = []
     for place, scope in enumerate(ranked):
         first, *others = ranking_tables(scope)
         items += [first, *figures[place : place + 1]]
         items += [replace(table, folded=len(others) >= OPEN_TABLES) for table in others]
-    findings = [_verdict(scope, scope.rankings[0]) for scope in ranked] or [
+    messages = [_verdict(scope, scope.rankings[0]) for scope in ranked] or [
         "There is no worst case to rank yet. Run a bounded attack, as in: bench run --attack pgd"
     ]
-    return Section("ranking", "Ranking", INTRO, items, findings)
+    return Section("ranking", "Ranking", INTRO, items, messages)
 
 
 def ranking_tables(scope: Scope, *, brief: bool = False) -> list[Table]:
@@ -101,13 +101,13 @@ def _tradeoff_figure(scope: Scope) -> Figure:
     ]
     caption = f"Clean against worst-case accuracy on {scope.name}."
     notes = ["Up and to the right is better. Bars are 95% intervals.", *leading_note(scope.series)]
-    return Figure(f"tradeoff-{scope.slug}", caption, panels, notes, data_marks(scope.data))
+    return Figure(f"tradeoff-{scope.slug}", caption, panels, notes, data_footnotes(scope.data))
 
 
 def _point(condition: Condition, series: Series) -> Curve:
     clean, worst = clean_cell(condition, series), accuracy_cell(condition, series)
     x, y, bars = [clean.value or 0], [worst.value or 0], [worst.interval or (0, 0)]
-    return Curve(series.name, series.style, x, y, bars, marks=worst.marks)
+    return Curve(series.name, series.style, x, y, bars, footnotes=worst.footnotes)
 
 
 def _gap(condition: Condition, series: Series, other: Series) -> Cell:
@@ -116,7 +116,7 @@ def _gap(condition: Condition, series: Series, other: Series) -> Cell:
     return Cell(value=round(100 * comparison.difference, 9) + 0.0, detail=detail)
 
 
-def _p_value(comparison: Comparison) -> str:
+def _p_value(comparison: PairedTest) -> str:
     return "p < 0.001" if comparison.p < 0.001 else f"p = {comparison.p:.3f}"
 
 
@@ -136,6 +136,10 @@ def _verdict(scope: Scope, condition: Condition) -> str:
         if not tied:
             text += f": {'within' if lead.within_noise else 'more than'} noise ({_p_value(lead)})"
     compared = [accuracy_cell(condition, series) for series in (best, *others[:1])]
-    marks = dict.fromkeys([*data_marks(scope.data), *(m for c in compared for m in c.marks)])
-    caveats = f" Caveats: {', '.join(mark.name for mark in marks)}." if marks else ""
+    footnotes = dict.fromkeys(
+        [*data_footnotes(scope.data), *(m for c in compared for m in c.footnotes)]
+    )
+    caveats = (
+        f" Caveats: {', '.join(footnote.name for footnote in footnotes)}." if footnotes else ""
+    )
     return f"{text}.{caveats}"

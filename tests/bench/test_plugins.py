@@ -8,7 +8,7 @@ import torch
 
 import bench
 from bench.store.reading import read_stores
-from reports.grouping import scopes_of, series_of
+from reports.analysis.grouping import scopes_of, series_of
 from tests.bench.support import row, run
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import bench
-from reports.collection import Collection
+from reports.records.collection import Collection
 
 with tempfile.TemporaryDirectory() as out:
     settings = {"train.images": 0}

@@ -12,8 +12,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from bench.gate.baseline import entries_of
-from reports.collection import Collection
 from reports.records import TRANSFER_MATRIX
+from reports.records.collection import Collection
 
 HERE = Path(__file__).parent
 VARIANTS = [

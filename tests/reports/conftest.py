@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from reports.build import write_report
-from reports.collection import Collection
+from reports.records.collection import Collection
 from tests.reports.factory import (
     AWKWARD,
     FLAG,

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from reports.collection import Collection
-from reports.files import digest, write_sealed
-from reports.layout import Layout
-from reports.palette import BUILT_IN
+from reports.model.palette import BUILT_IN
 from reports.records import Data, Flag, Model, Provenance, Result, Training, TransferMatrix
+from reports.records.collection import Collection
+from reports.records.layout import Layout
+from reports.records.sealed import digest, write_sealed
 
 AWKWARD = "=a_b & <i>50%</i>"
 FOREIGN = "Müller τ₂ $x^2$ 防御"

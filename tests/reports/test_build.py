@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
+from reports.analysis.grouping import series_of
 from reports.build import write_report, write_sections
-from reports.cells import leading
-from reports.collection import Collection
-from reports.figure import Curve, Figure, Plot, rationed, spectrum
 from reports.formats.bibtex import bibliography
-from reports.grouping import series_of
-from reports.palette import BUILT_IN, style_of
-from reports.section import Section
+from reports.model.figure import Curve, Figure, Plot, limited, spectrum
+from reports.model.palette import BUILT_IN, style_of
+from reports.model.section import Section
+from reports.records.collection import Collection
+from reports.sections.cells import leading
 from tests.reports.factory import (
     AWKWARD,
     FOREIGN,
@@ -94,7 +94,7 @@ def test_the_same_report_again_needs_neither_torch_nor_matplotlib(report, tmp_pa
     again = shutil.copytree(report, tmp_path / "again")
     (again / "tradeoff-svhn-val.pdf").unlink()
     program = (
-        "import sys, pathlib, reports.build, reports.terminal, reports.collection as c\n"
+        "import sys, pathlib, reports.build, reports.summary, reports.records.collection as c\n"
         "store, folder = map(pathlib.Path, sys.argv[1:])\n"
         "reports.build.write_report(c.Collection.load([store]), folder)\n"
         "print({'torch', 'matplotlib', 'pandas'} & set(sys.modules))"
@@ -175,7 +175,7 @@ def test_the_bibliography_has_what_was_used_once():
 
 
 def test_panels_are_shared_evenly_and_the_cut_is_noted():
-    small, large = rationed(
+    small, large = limited(
         [Figure("a", "", [PLOT]), Figure("b", "", []), Figure("c", "", [PLOT] * 9)], 5
     )
     assert (len(small.panels), small.notes) == (1, [])

@@ -1,8 +1,8 @@
 import re
 
-from reports.figure import Curve, Figure, Plot
 from reports.formats.drawing import pdf
-from reports.palette import Style
+from reports.model.figure import Curve, Figure, Plot
+from reports.model.palette import Style
 
 
 def height_in_points(labels):

@@ -2,10 +2,10 @@ import shutil
 import string
 
 from reports.build import write_report, write_sections
-from reports.collection import Collection
 from reports.formats import latex, tex_text
-from reports.section import Section
-from reports.table import Cell, Row, Table
+from reports.model.section import Section
+from reports.model.table import Cell, Row, Table
+from reports.records.collection import Collection
 from tests.reports.factory import AWKWARD, FLAG
 
 

@@ -5,9 +5,16 @@ import math
 
 import pytest
 
-from reports.collection import Collection
-from reports.files import DamagedFileError, StoreError, digest, read_sealed, replacing, write_sealed
 from reports.records import Model
+from reports.records.collection import Collection
+from reports.records.sealed import (
+    DamagedFileError,
+    StoreError,
+    digest,
+    read_sealed,
+    replacing,
+    write_sealed,
+)
 from tests.reports.factory import make_matrix, make_model, make_result, make_training, write_store
 
 

@@ -3,7 +3,7 @@ import io
 import json
 import math
 
-from reports.rows import (
+from reports.formats.flat_rows import (
     MATRIX_COLUMNS,
     RESULT_COLUMNS,
     matrix_rows,

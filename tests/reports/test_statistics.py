@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from reports import statistics
+from reports.analysis import statistics
 from tests.reports.factory import make_model, make_result
 
 
@@ -36,7 +36,7 @@ def test_one_seed_each_is_the_exact_mcnemar_test(wins, losses):
 @pytest.mark.parametrize("count", [1, 3])
 def test_equal_outcomes_are_within_noise(count):
     same = seeds([[True, False, True]] * count)
-    assert statistics.compare(same, same) == statistics.Comparison(0, 1)
+    assert statistics.compare(same, same) == statistics.PairedTest(0, 1)
 
 
 def test_seeds_that_agree_leave_the_paired_t_test():

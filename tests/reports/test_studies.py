@@ -3,11 +3,18 @@ import re
 import pytest
 
 from reports.build import write_report
-from reports.collection import Collection
-from reports.files import write_sealed
-from reports.studies.published import published_tables
-from reports.studies.record import Block, Entry, Measure, StudyRecord, Written, read_studies
-from reports.studies.sections import study_sections
+from reports.records.collection import Collection
+from reports.records.sealed import write_sealed
+from reports.records.study_record import (
+    Block,
+    Measure,
+    StudyEntry,
+    StudyRecord,
+    Written,
+    read_studies,
+)
+from reports.sections.studies.published import published_tables
+from reports.sections.studies.study_sections import study_sections
 from tests.reports.factory import (
     AWKWARD,
     collect,
@@ -38,7 +45,7 @@ def make_study(*records, name="table2", **changes):
     measured = [*found.results, *found.matrices]
     measures = list(dict.fromkeys(map(measure, measured)))
     entries = [
-        Entry(
+        StudyEntry(
             series=model.series,
             facts={"label": model.label},
             written=Written(
@@ -83,7 +90,7 @@ def test_ours_the_published_figure_and_their_difference():
         ["published", "48.48 ± 0.09"],
         ["difference", "1.52"],
     ]
-    assert "not comparable" not in " ".join([beside.title, *beside.footnotes]).lower()
+    assert "not comparable" not in " ".join([beside.title, *beside.all_notes]).lower()
 
 
 @pytest.mark.parametrize(
@@ -105,7 +112,7 @@ def test_what_is_not_comparable_says_why(of_model, of_result, reason):
     result = make_result(model, **{"outcomes": HALF} | of_result)
     _, beside = shown(make_study(model, result), model, result).items
     assert "Not comparable" in beside.title
-    assert any(reason in note for note in beside.footnotes if note.startswith("≠"))
+    assert any(reason in note for note in beside.all_notes if note.startswith("≠"))
 
 
 def test_a_missing_result_is_an_empty_cell_and_never_the_published_value():
@@ -115,7 +122,7 @@ def test_a_missing_result_is_an_empty_cell_and_never_the_published_value():
     ours, beside = section.items
     assert grid(ours) == [["pgd", "0.01", "50.0", ""]]
     assert [row[-1] for row in grid(beside)] == ["", "48.48 ± 0.09", ""]
-    assert section.findings[0].startswith("1 of 2 results are missing")
+    assert section.messages[0].startswith("1 of 2 results are missing")
 
 
 def test_the_paper_repeats_its_main_result_in_four_tables():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from reports.grouping import scopes_of
-from reports.palette import BUILT_IN
-from reports.sections import budgets, failures, members, ranking
+from reports.analysis.grouping import scopes_of
+from reports.model.palette import BUILT_IN
+from reports.sections import budgets, diversity, failures, ranking
 from reports.sections.accuracy import accuracy_table
 from reports.text import budget
 from tests.reports.factory import (
@@ -109,7 +109,7 @@ def test_namesakes_show_what_differs(other, shown):
 
 def test_a_change_that_all_models_share_is_in_the_notes():
     model = make_model("adp", changed={"train.epochs": 1})
-    assert "train.epochs=1" in accuracy_table(scope_of(model, worst(model, 1))).footnotes[0]
+    assert "train.epochs=1" in accuracy_table(scope_of(model, worst(model, 1))).all_notes[0]
 
 
 def test_a_number_carries_its_own_caveats():
@@ -122,7 +122,7 @@ def test_a_number_carries_its_own_caveats():
     ]
     table = accuracy_table(scope_of(first, second, *results))
     assert [row[3] for row in texts(table)] == ["60.0*", "60.0 ± 0.0†", "60.0 ± 0.0!", "2"]
-    assert [note[0] for note in table.footnotes[-3:]] == ["*", "†", "!"]
+    assert [note[0] for note in table.all_notes[-3:]] == ["*", "†", "!"]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_a_shortened_suite_never_leads_a_whole_one():
     first, second = make_model("adp"), make_model("gal")
     short = [worst(model, 90, suite="fast-v1-short", shortened=True) for model in (first, second)]
     section = ranking.section([scope_of(first, second, *short, worst(second, 20))])
-    assert "gal keeps 20.0%" in section.findings[0]
+    assert "gal keeps 20.0%" in section.messages[0]
 
 
 def test_vulnerability_by_class_adds_up():
@@ -168,16 +168,16 @@ def test_heat_maps_draw_accuracy_averaged_over_seeds():
         make_matrix(models[1], attacked=20, fooled=[[20, 8], [10, 20]]),
         make_matrix(models[2], attacked=0, fooled=[[0, 0], [0, 0]]),
     ]
-    (panel,) = members.transfer_figure(scope_of(*models, *matrices)).panels
+    (panel,) = diversity.transfer_figure(scope_of(*models, *matrices)).panels
     assert panel.values == [[0, 70], [50, 0]]
 
 
 def test_too_many_heat_maps_keep_vanilla_though_it_ranks_last():
-    models = [make_model(f"defense-{n}", members=2) for n in range(members.PANELS)]
+    models = [make_model(f"defense-{n}", members=2) for n in range(diversity.PANELS)]
     models.append(make_model("vanilla", members=2))
     matrices = [make_matrix(model, attacked=10, fooled=[[10, 2], [5, 10]]) for model in models]
     results = [worst(model, 90 - place) for place, model in enumerate(models)]
-    *_, figure = members.section([scope_of(*models, *matrices, *results)]).items
+    *_, figure = diversity.section([scope_of(*models, *matrices, *results)]).items
     titles = [panel.title for panel in figure.panels]
     assert titles == [model.label for model in (models[-1], *models[:-2])]
 

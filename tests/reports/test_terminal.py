@@ -5,8 +5,8 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from reports.palette import BUILT_IN
-from reports.terminal import print_summary
+from reports.model.palette import BUILT_IN
+from reports.summary import print_summary
 from tests.reports.factory import (
     AWKWARD,
     FLAG,

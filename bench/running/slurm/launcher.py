@@ -22,7 +22,7 @@ from bench.running.slurm.journal import Journal, Task
 from bench.running.slurm.options import job_options
 from bench.store.cache import Store
 from bench.store.units import Unit
-from reports.files import digest
+from reports.records.sealed import digest
 
 JOBS_AT_ONCE = 16
 MAX_RESUBMISSIONS = 3

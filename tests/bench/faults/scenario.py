@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import bench
 from bench.store.cache import tensor_digest
-from reports.collection import Collection
+from reports.records.collection import Collection
 
 DEFENSES = "fdt-hybrid,adp"
 SETTINGS = {"train.images": 96, "train.epochs": 3, "pgd.steps": 3, "pgd.restarts": 1}

@@ -4,7 +4,7 @@ import pytest
 
 import bench
 from bench.store.cache import Store
-from reports.collection import Collection
+from reports.records.collection import Collection
 from tests.bench.faults import scenario
 from tests.bench.gate.commands import command
 

@@ -10,8 +10,8 @@ import torch
 from sklearn.datasets import load_digits
 
 import bench
-from reports.collection import Collection
-from reports.files import FORMAT
+from reports.records.collection import Collection
+from reports.records.sealed import FORMAT
 from tests.bench.gate.commands import command
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"

@@ -13,7 +13,7 @@ from bench.gate.baseline_file import read_baseline
 from bench.gate.comparison import compare
 from defenses.builtin import DEFENSES
 from defenses.gaussian_noise import GaussianNoise
-from reports.collection import Collection
+from reports.records.collection import Collection
 from tests.gate import run as gate
 
 

@@ -6,7 +6,7 @@ import torch
 from bench.running.execute import all_units
 from bench.studies.library import SHIPPED, shipped_files
 from bench.studies.pictures import with_noise
-from reports.studies.published import published_tables
+from reports.sections.studies.published import published_tables
 
 
 def test_every_published_figure_has_its_place_in_the_real_plan(planned):

@@ -8,7 +8,7 @@ import pytest
 
 from bench.errors import InputError
 from bench.studies.study import MAX_CHARACTERS
-from reports.studies.measured import headings
+from reports.sections.studies.block_results import headings
 
 STUDY = """title = "Größe"
 description = '''Two

@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from reports.palette import Style
+from reports.model.palette import Style
 from reports.text import one_line
 
 
 @dataclass(frozen=True)
-class Mark:
+class Footnote:
     """A caveat: a sign beside the number, a word or two in CSV, and a note under the table."""
 
     sign: str
@@ -36,7 +36,7 @@ class Cell:
     error: float | None = None
     digits: int = 1
     bold: bool = False
-    marks: tuple[Mark, ...] = ()
+    footnotes: tuple[Footnote, ...] = ()
     interval: tuple[float, float] | None = None
     """In percent. A cell with an interval and no value shows the interval."""
     style: Style | None = None
@@ -49,7 +49,7 @@ class Cell:
 
     @property
     def main(self) -> str:
-        """What the cell says, without its error, detail and marks."""
+        """What the cell says, without its error, detail and footnotes."""
         if self.number:
             return f"{self.value:z,.{self.digits}f}".replace("-", "−")
         if self.interval and not self.text:
@@ -66,7 +66,7 @@ class Cell:
 
     @property
     def signs(self) -> str:
-        return "".join(mark.sign for mark in self.marks)
+        return "".join(footnote.sign for footnote in self.footnotes)
 
     @property
     def tail(self) -> str:
@@ -95,7 +95,7 @@ class Table:
     row_headers: int = 1
     """How many leading columns name the row; they repeat where a wide table is split."""
     notes: Sequence[str] = ()
-    marks: tuple[Mark, ...] = ()
+    footnotes: tuple[Footnote, ...] = ()
     """Caveats that hold for every number."""
     prose: bool = False
     """Sentences rather than numbers: it does not sort, and a phone stacks its cells."""
@@ -106,12 +106,14 @@ class Table:
 
     @property
     def title(self) -> str:
-        return with_caveats(self.caption, self.marks)
+        return with_caveats(self.caption, self.footnotes)
 
     @property
-    def footnotes(self) -> list[str]:
+    def all_notes(self) -> list[str]:
         cells = [*self.columns, *(cell for row in self.rows for cell in row.cells)]
-        return footnotes(self.notes, [*self.marks, *(m for cell in cells for m in cell.marks)])
+        return note_lines(
+            self.notes, [*self.footnotes, *(m for cell in cells for m in cell.footnotes)]
+        )
 
     def column(self, index: int) -> list[Cell]:
         return [row.cells[index] for row in self.rows]
@@ -134,12 +136,17 @@ class Table:
         return replace(self, columns=[self.columns[index] for index in indices], rows=rows)
 
 
-def footnotes(notes: Sequence[str], marks: Iterable[Mark]) -> list[str]:
-    return [one_line(note) for note in (*notes, *(mark.note for mark in dict.fromkeys(marks)))]
+def note_lines(notes: Sequence[str], footnotes: Iterable[Footnote]) -> list[str]:
+    return [
+        one_line(note)
+        for note in (*notes, *(footnote.note for footnote in dict.fromkeys(footnotes)))
+    ]
 
 
-def with_caveats(caption: str, marks: Iterable[Mark]) -> str:
-    caveats = "".join(f" {mark.sign}\N{NO-BREAK SPACE}{mark.name.capitalize()}." for mark in marks)
+def with_caveats(caption: str, footnotes: Iterable[Footnote]) -> str:
+    caveats = "".join(
+        f" {footnote.sign}\N{NO-BREAK SPACE}{footnote.name.capitalize()}." for footnote in footnotes
+    )
     return one_line(caption) + caveats
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, chop_cells
 
-from reports.table import Cell, Table
+from reports.model.table import Cell, Table
 
 GAP = 2
 WIDEST_NAME = 26

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from reports.files import FORMAT, PARTIAL_SUFFIX, StoreError, refuse_newer, write_bytes
+from reports.records.sealed import FORMAT, PARTIAL_SUFFIX, StoreError, refuse_newer, write_bytes
 
 
 @dataclass(frozen=True)

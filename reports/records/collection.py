@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from reports.files import Content, DamagedFileError, StoreError, read_sealed
-from reports.layout import Layout
 from reports.records import Measurement, Model, Result, TransferMatrix
+from reports.records.layout import Layout
+from reports.records.sealed import Content, DamagedFileError, StoreError, read_sealed
 
-Measured = TypeVar("Measured", bound=Measurement)
+Record = TypeVar("Record", bound=Measurement)
 
 
 @dataclass
@@ -45,8 +45,8 @@ class Collection:
                 self.damaged.append(path)
         return records
 
-    def _current(self, folders: Sequence[Path], kind: type[Measured]) -> list[Measured]:
-        current: dict[str, Measured] = {}
+    def _current(self, folders: Sequence[Path], kind: type[Record]) -> list[Record]:
+        current: dict[str, Record] = {}
         for record in self.read(folders, kind):
             model = self.models.get(record.model)
             if model is not None and model.weights == record.weights:

@@ -7,16 +7,16 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from reports.collection import Collection
-from reports.files import digest
+from reports.analysis.statistics import vulnerability, vulnerability_by_target, wilson
 from reports.records import CLEAN, WORST_CASE, Measurement, Model, Result, Training
-from reports.statistics import vulnerability, vulnerability_by_target, wilson
+from reports.records.collection import Collection
+from reports.records.sealed import digest
 from reports.text import assignments
 
 if TYPE_CHECKING:
     import pandas
 
-Row = dict[str, Any]
+FlatRow = dict[str, Any]
 
 
 def _trained(read: Callable[[Training], float]) -> Callable[[Model], float | None]:
@@ -97,7 +97,7 @@ RESULT_COLUMNS = ("id", *_WHO, *_OUTCOME, "warnings", "changed", *_MODEL, *_HOW)
 MATRIX_COLUMNS = ("id", *_WHO, *_CELL, "accuracy", "warnings", "changed", *_MODEL, *_HOW)
 
 
-def result_rows(collection: Collection) -> list[Row]:
+def result_rows(collection: Collection) -> list[FlatRow]:
     """One row for each result: by model, then clean, the worst case and each attack."""
 
     def order(result: Result) -> tuple[object, ...]:
@@ -113,7 +113,7 @@ def result_rows(collection: Collection) -> list[Row]:
     return rows
 
 
-def matrix_rows(collection: Collection) -> list[Row]:
+def matrix_rows(collection: Collection) -> list[FlatRow]:
     """One row for each cell of each transfer matrix."""
     rows = []
     for matrix in sorted(
@@ -132,7 +132,7 @@ def matrix_rows(collection: Collection) -> list[Row]:
     return rows
 
 
-def to_csv(rows: Sequence[Row], columns: Sequence[str] = RESULT_COLUMNS) -> str:
+def to_csv(rows: Sequence[FlatRow], columns: Sequence[str] = RESULT_COLUMNS) -> str:
     """Text exactly as it is stored. `columns` gives the header when there is no row."""
     output = io.StringIO()
     writer = csv.DictWriter(output, list(rows[0] if rows else columns), lineterminator="\n")
@@ -141,11 +141,13 @@ def to_csv(rows: Sequence[Row], columns: Sequence[str] = RESULT_COLUMNS) -> str:
     return output.getvalue()
 
 
-def to_json(rows: Sequence[Row]) -> str:
+def to_json(rows: Sequence[FlatRow]) -> str:
     return json.dumps(rows, indent=2) + "\n"
 
 
-def to_frame(rows: Sequence[Row], columns: Sequence[str] = RESULT_COLUMNS) -> "pandas.DataFrame":
+def to_frame(
+    rows: Sequence[FlatRow], columns: Sequence[str] = RESULT_COLUMNS
+) -> "pandas.DataFrame":
     import pandas
 
     return pandas.DataFrame(list(rows), columns=list(rows[0] if rows else columns))
@@ -155,7 +157,7 @@ def _model_order(model: Model) -> tuple[object, ...]:
     return model.data.name, model.label, model.arch, model.members, model.series, model.seed
 
 
-def _shared(model: Model, record: Measurement) -> Row:
+def _shared(model: Model, record: Measurement) -> FlatRow:
     return {
         "id": record.id,
         "changed": assignments(model.changed | record.changed, ";"),

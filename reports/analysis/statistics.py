@@ -61,7 +61,7 @@ def extra_survivors(first: Result, second: Result) -> int:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedTest:
     difference: float
     p: float
 
@@ -70,14 +70,14 @@ class Comparison:
         return self.p >= SIGNIFICANCE
 
 
-def compare(first: Sequence[Result], second: Sequence[Result]) -> Comparison:
+def compare(first: Sequence[Result], second: Sequence[Result]) -> PairedTest:
     """Test `first` minus `second`, each the seeds of one series on the same images."""
     gaps, *seeds = _paired(first, second)
     if len(first) == len(second) == 1:
         p = mcnemar(int((gaps > 0).sum()), int((gaps < 0).sum()))
     else:
         p = _paired_over_seeds(gaps, *seeds)
-    return Comparison(float(gaps.mean()), p)
+    return PairedTest(float(gaps.mean()), p)
 
 
 def mcnemar(wins: int, losses: int) -> float:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from reports.cells import data_marks, leading, result_marks
-from reports.figure import Figure, Mosaic, magnified, rationed, spectrum
-from reports.grouping import Condition, Scope, Series
-from reports.layout import Layout
-from reports.section import Section
+from reports.analysis.grouping import Condition, Scope, Series
+from reports.model.figure import Figure, Mosaic, limited, magnified, spectrum
+from reports.model.section import Section
+from reports.records.layout import Layout
+from reports.sections.cells import data_footnotes, leading, result_footnotes
 
 PANELS, IMAGES = 8, 3
 COLUMNS = ("clean", "attacked", "difference", "spectrum")
@@ -20,7 +20,7 @@ def section(scopes: Sequence[Scope], stores: Sequence[Layout]) -> Section:
     intro = "Each row is an image that the model got right and then, under attack, wrong."
     files = {path.stem: path for store in reversed(stores) for path in store.samples.glob("*.npz")}
     figures = [_figure(scope, files) for scope in scopes]
-    return Section("samples", "Sample images", intro, rationed(figures, PANELS))
+    return Section("samples", "Sample images", intro, limited(figures, PANELS))
 
 
 def _figure(scope: Scope, files: Mapping[str, Path]) -> Figure:
@@ -35,7 +35,7 @@ def _figure(scope: Scope, files: Mapping[str, Path]) -> Figure:
         "of that difference, with low frequencies in the middle."
     )
     caption = f"Broken images of {scope.name}, with their perturbations and spectra."
-    return Figure(f"samples-{scope.slug}", caption, panels, [note], data_marks(scope.data))
+    return Figure(f"samples-{scope.slug}", caption, panels, [note], data_footnotes(scope.data))
 
 
 def _mosaic(condition: Condition, series: Series, files: Mapping[str, Path]) -> Mosaic | None:
@@ -57,5 +57,5 @@ def _mosaic(condition: Condition, series: Series, files: Mapping[str, Path]) -> 
         [[x, broken, magnified(broken - x), spectrum(broken - x)] for x, broken in pairs],
         COLUMNS,
         [f"{names[result.labels[i]]} → {names[result.predicted[i]]}" for i in places],
-        result_marks(series, results),
+        result_footnotes(series, results),
     )

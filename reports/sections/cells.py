@@ -4,41 +4,43 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from reports.grouping import Condition, Scope, Series
+from reports.analysis.grouping import Condition, Scope, Series
+from reports.analysis.statistics import clean_accuracy, mean, standard_error, wilson
+from reports.model.table import Cell, Footnote, Row, Table
 from reports.records import Data, Measurement, Model, Result
-from reports.statistics import clean_accuracy, mean, standard_error, wilson
-from reports.table import Cell, Mark, Row, Table
 from reports.text import NORMS, budget
 
-SHORTENED = Mark(
+SHORTENED = Footnote(
     "†", "shortened attack", "weaker than the standard one, so accuracy is overstated."
 )
-WARNED = Mark("!", "warning", "this number may not hold; see the warnings.")
-FEWER_SEEDS = Mark("*", "fewer seeds", "not every seed of this model has this result.")
-UNDERCUT = Mark(
+WARNED = Footnote("!", "warning", "this number may not hold; see the warnings.")
+FEWER_SEEDS = Footnote("*", "fewer seeds", "not every seed of this model has this result.")
+UNDERCUT = Footnote(
     "↓", "stronger attack known", "one outside this suite leaves fewer of the same images."
 )
-VALIDATION = Mark("§", "validation split", "held-out training images, not the test images.")
+VALIDATION = Footnote("§", "validation split", "held-out training images, not the test images.")
 
 SEEDS_NOTE = "Means over seeds, ± their standard error."
 MOST_CURVES = 14
 
 
-def data_marks(data: Data) -> tuple[Mark, ...]:
+def data_footnotes(data: Data) -> tuple[Footnote, ...]:
     counts = f"{data.train_images:,} training and {data.test_images:,} test images"
     meaning = f"not an official split ({counts}), so not comparable with published figures."
-    unofficial = () if data.official else (Mark("‡", "unofficial data", meaning),)
+    unofficial = () if data.official else (Footnote("‡", "unofficial data", meaning),)
     return unofficial + ((VALIDATION,) if data.split == "val" else ())
 
 
-def result_marks(series: Series, records: Sequence[Measurement]) -> tuple[Mark, ...]:
+def result_footnotes(series: Series, records: Sequence[Measurement]) -> tuple[Footnote, ...]:
     """The caveats of a number that is averaged over these records of a series."""
     measured = {record.model for record in records}
     models = [model for model in series.models if model.id in measured]
-    return record_marks(models, records) + (FEWER_SEEDS,) * (len(models) < len(series.models))
+    return record_footnotes(models, records) + (FEWER_SEEDS,) * (len(models) < len(series.models))
 
 
-def record_marks(models: Sequence[Model], records: Sequence[Measurement]) -> tuple[Mark, ...]:
+def record_footnotes(
+    models: Sequence[Model], records: Sequence[Measurement]
+) -> tuple[Footnote, ...]:
     shortened = any(record.shortened for record in records)
     warned = any(each.flags for each in (*models, *records) if isinstance(each, Model | Result))
     return (SHORTENED,) * shortened + (WARNED,) * warned
@@ -62,20 +64,20 @@ def measured_cell(
     cell = averaged(map(read, results), digits)
     if cell.value is None:
         return cell
-    return replace(cell, marks=result_marks(series, results), link=anchor(results[0]))
+    return replace(cell, footnotes=result_footnotes(series, results), link=anchor(results[0]))
 
 
 def accuracy_cell(condition: Condition, series: Series) -> Cell:
     cell = measured_cell(condition, series, lambda result: 100 * result.accuracy)
     if series in condition.undercut:
-        cell = replace(cell, marks=(*cell.marks, UNDERCUT))
+        cell = replace(cell, footnotes=(*cell.footnotes, UNDERCUT))
     return with_interval(cell, condition.first.images)
 
 
 def clean_cell(condition: Condition, series: Series) -> Cell:
     """Clean accuracy on the images of a condition; the attack's caveats do not touch it."""
     cell = measured_cell(condition, series, lambda result: 100 * clean_accuracy(result))
-    return with_interval(replace(cell, marks=()), condition.first.images)
+    return with_interval(replace(cell, footnotes=()), condition.first.images)
 
 
 def with_interval(cell: Cell, images: int) -> Cell:
@@ -118,8 +120,8 @@ def scope_table(
     common = [f"Models: {scope.shared}."] if scope.shared else []
     if any(cell.spread for row in rows for cell in row.cells):
         common.append(SEEDS_NOTE)
-    name, marks = f"{kind}-{scope.slug}", data_marks(scope.data)
-    return Table(name, caption, columns, rows, notes=[*common, *notes], marks=marks)
+    name, footnotes = f"{kind}-{scope.slug}", data_footnotes(scope.data)
+    return Table(name, caption, columns, rows, notes=[*common, *notes], footnotes=footnotes)
 
 
 def vanilla_first(series: Iterable[Series]) -> list[Series]:

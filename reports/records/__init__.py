@@ -28,6 +28,8 @@ class Flag(Frozen):
     code: str
     message: str
     advice: str
+    invalidates: bool = False
+    """The number is known to be meaningless: it is shown with this reason, and never ranked."""
 
 
 class Provenance(Frozen):
@@ -157,6 +159,8 @@ class Result(Measurement):
     """For an unbounded attack: the median L2 distance of the images that it broke."""
     flags: list[Flag]
     citations: list[str]
+    expected: list[float] = []
+    """For a randomised model: each image's share of right answers over repeated queries."""
 
     @property
     def images(self) -> int:
@@ -168,7 +172,7 @@ class Result(Measurement):
 
     @property
     def accuracy(self) -> float:
-        return self.correct / self.images
+        return fmean(self.expected) if self.expected else self.correct / self.images
 
 
 class TransferMatrix(Measurement):

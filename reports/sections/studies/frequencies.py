@@ -6,10 +6,10 @@ from itertools import permutations
 
 import numpy as np
 
-from reports.figure import Figure, Mosaic, magnified
-from reports.layout import Layout
-from reports.studies.record import Allocation, Illustration, StudyRecord
-from reports.table import Cell, Row, Table
+from reports.model.figure import Figure, Mosaic, magnified
+from reports.model.table import Cell, Row, Table
+from reports.records.layout import Layout
+from reports.records.study_record import Allocation, Illustration, StudyRecord
 
 NOTE = (
     "“Low 20%” has noise in place of the 20% lowest amplitudes of that image, and “high” in place "

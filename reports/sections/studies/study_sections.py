@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable
 
-from reports.collection import Collection
-from reports.figure import Figure
-from reports.section import Section
-from reports.studies.beside import published_table
-from reports.studies.figures import LAYOUTS, figure
-from reports.studies.frequencies import allocation_table, pictures_figure
-from reports.studies.measured import Measured
-from reports.studies.record import Illustration, StudyRecord
-from reports.studies.tables import accuracy_table
-from reports.table import Table
+from reports.model.figure import Figure
+from reports.model.section import Section
+from reports.model.table import Table
+from reports.records.collection import Collection
+from reports.records.study_record import Illustration, StudyRecord
+from reports.sections.studies.block_results import BlockResults
+from reports.sections.studies.figures import LAYOUTS, figure
+from reports.sections.studies.frequencies import allocation_table, pictures_figure
+from reports.sections.studies.ours_and_published import published_table
+from reports.sections.studies.tables import accuracy_table
 from reports.text import file_names
 
 AGAIN = "Run the study again to make them."
@@ -41,7 +41,7 @@ def _order(study: StudyRecord) -> tuple[object, ...]:
 def _section(name: str, study: StudyRecord, collection: Collection) -> Section:
     if study.illustration:
         return _illustrated(name, study, study.illustration, collection)
-    blocks = [Measured(block, collection) for block in study.blocks]
+    blocks = [BlockResults(block, collection) for block in study.blocks]
     done, asked = map(sum, zip((0, 0), *(block.progress() for block in blocks), strict=True))
     missing = [f"{asked - done:,} of {asked:,} results are missing. {AGAIN}"] * (done < asked)
     items: list[Table | Figure] = []

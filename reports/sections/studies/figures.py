@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from reports.cells import MOST_CURVES
-from reports.figure import Curve, Figure, HeatMap, Panel, Plot, rationed
-from reports.grouping import grouped
-from reports.palette import Style
+from reports.analysis.grouping import grouped
+from reports.model.figure import Curve, Figure, HeatMap, Panel, Plot, limited
+from reports.model.palette import Style
+from reports.model.table import Cell, Footnote
 from reports.records import TRANSFER_MATRIX, WORST_CASE
-from reports.sections.members import heat_map
-from reports.studies.measured import Measured, attack_name, headings, threat
-from reports.studies.record import Entry, Measure, StudyRecord
-from reports.studies.tables import accuracies
-from reports.table import Cell, Mark
+from reports.records.study_record import Measure, StudyEntry, StudyRecord
+from reports.sections.cells import MOST_CURVES
+from reports.sections.diversity import heat_map
+from reports.sections.studies.block_results import BlockResults, attack_name, headings, threat
+from reports.sections.studies.tables import accuracies
 from reports.text import NORMS, budget, counted
 
 PANELS, MOST_TICKS = 24, 6
 
 
-def figure(name: str, study: StudyRecord, blocks: Sequence[Measured]) -> list[Figure]:
+def figure(name: str, study: StudyRecord, blocks: Sequence[BlockResults]) -> list[Figure]:
     """One for all datasets; none while there is nothing to draw."""
     draw, note = LAYOUTS[study.layout]
     panels = [panel for block in blocks for panel in draw(block)]
@@ -25,12 +25,12 @@ def figure(name: str, study: StudyRecord, blocks: Sequence[Measured]) -> list[Fi
     notes = [note, *shared, *study.notes]
     if study.layout != "transfer" and any(len(block.entries) > MOST_CURVES for block in blocks):
         notes.append(f"A plot shows the first {MOST_CURVES} curves.")
-    marks = tuple(dict.fromkeys(mark for block in blocks for mark in block.marks))
+    footnotes = tuple(dict.fromkeys(footnote for block in blocks for footnote in block.footnotes))
     caption = f"{study.title}, on {' and '.join(block.dataset for block in blocks)}."
-    return rationed([Figure(name, caption, panels, notes, marks)], PANELS)
+    return limited([Figure(name, caption, panels, notes, footnotes)], PANELS)
 
 
-def _budgets(block: Measured) -> Iterator[Plot]:
+def _budgets(block: BlockResults) -> Iterator[Plot]:
     bounded = [measure for measure in accuracies(block) if measure.eps is not None]
     # The worst case of the attacks that are drawn anyway is no panel of its own.
     drawn = [m for m in bounded if m.method != WORST_CASE or "+" not in m.detail]
@@ -49,7 +49,7 @@ def _budgets(block: Measured) -> Iterator[Plot]:
             )
 
 
-def _against_eps(block: Measured, entry: Entry, sweep: Sequence[Measure]) -> Curve | None:
+def _against_eps(block: BlockResults, entry: StudyEntry, sweep: Sequence[Measure]) -> Curve | None:
     done = [measure for measure in sweep if block.condition(entry, measure)]
     if not (done and (series := block.series(entry))):
         return None
@@ -58,7 +58,7 @@ def _against_eps(block: Measured, entry: Entry, sweep: Sequence[Measure]) -> Cur
     return _curve(str(block.heading(entry)), series.style, budgets, cells)
 
 
-def _tradeoff(block: Measured) -> Iterator[Plot]:
+def _tradeoff(block: BlockResults) -> Iterator[Plot]:
     for measure in (measure for measure in accuracies(block) if measure.eps is not None):
         done = [entry for entry in block.entries if block.condition(entry, measure)]
         by_label = grouped(done, lambda entry: entry.facts["label"])
@@ -74,7 +74,7 @@ def _tradeoff(block: Measured) -> Iterator[Plot]:
             )
 
 
-def _path(block: Measured, entries: Sequence[Entry], measure: Measure) -> Iterator[Curve]:
+def _path(block: BlockResults, entries: Sequence[StudyEntry], measure: Measure) -> Iterator[Curve]:
     """The ensembles of one label, joined in the study's order."""
     if series := block.series(entries[0]):
         clean = [block.clean(entry, measure).value or 0 for entry in entries]
@@ -86,12 +86,14 @@ def _path(block: Measured, entries: Sequence[Entry], measure: Measure) -> Iterat
 def _curve(
     label: str, style: Style, x: Sequence[float], cells: Sequence[Cell], names: Sequence[str] = ()
 ) -> Curve:
-    marks: tuple[Mark, ...] = tuple(dict.fromkeys(mark for cell in cells for mark in cell.marks))
+    footnotes: tuple[Footnote, ...] = tuple(
+        dict.fromkeys(footnote for cell in cells for footnote in cell.footnotes)
+    )
     y, intervals = [c.value or 0 for c in cells], [c.interval for c in cells if c.interval]
-    return Curve(label, style, x, y, intervals, names, marks)
+    return Curve(label, style, x, y, intervals, names, footnotes)
 
 
-def _transfer(block: Measured) -> Iterator[HeatMap]:
+def _transfer(block: BlockResults) -> Iterator[HeatMap]:
     for measure in (measure for measure in block.measures if measure.method == TRANSFER_MATRIX):
         for entry in block.entries:
             # Without an image that every member gets right there is no rate to draw.
@@ -101,7 +103,7 @@ def _transfer(block: Measured) -> Iterator[HeatMap]:
                 yield heat_map(", ".join(filter(None, facts)), series, seeds)
 
 
-LAYOUTS: dict[str, tuple[Callable[[Measured], Iterator[Panel]], str]] = {
+LAYOUTS: dict[str, tuple[Callable[[BlockResults], Iterator[Panel]], str]] = {
     "budgets": (_budgets, "ε = 0 is clean accuracy on the same images. Bars are 95% intervals."),
     "tradeoff": (_tradeoff, "Up and to the right is better. Bars are 95% intervals."),
     "transfer": (

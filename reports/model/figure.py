@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from reports.palette import Style
-from reports.table import Mark, footnotes, with_caveats
+from reports.model.palette import Style
+from reports.model.table import Footnote, note_lines, with_caveats
 
 Picture = NDArray[np.floating]
 """C×H×W in [0, 1], with one channel or three."""
@@ -22,7 +22,7 @@ class Curve:
     intervals: Sequence[tuple[float, float]] = ()
     """Around each y."""
     point_labels: Sequence[str] = ()
-    marks: tuple[Mark, ...] = ()
+    footnotes: tuple[Footnote, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class HeatMap:
     y_label: str
     values: Sequence[Sequence[float]]
     """In percent; every heat map has the same scale."""
-    marks: tuple[Mark, ...] = ()
+    footnotes: tuple[Footnote, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Mosaic:
     """By row, all of one height and width."""
     column_labels: Sequence[str]
     row_labels: Sequence[str] = ()
-    marks: tuple[Mark, ...] = ()
+    footnotes: tuple[Footnote, ...] = ()
 
     @property
     def broad(self) -> bool:
@@ -75,12 +75,12 @@ class Figure:
     caption: str
     panels: Sequence[Panel]
     notes: Sequence[str] = ()
-    marks: tuple[Mark, ...] = ()
+    footnotes: tuple[Footnote, ...] = ()
     """Caveats that hold for every panel."""
 
     @property
     def title(self) -> str:
-        return with_caveats(self.caption, self.marks)
+        return with_caveats(self.caption, self.footnotes)
 
     @property
     def curves(self) -> list[Curve]:
@@ -92,24 +92,30 @@ class Figure:
         signs: dict[tuple[str, Style], str] = {}
         for curve in self.curves:
             key = curve.label, curve.style
-            signs[key] = signs.get(key, "") + "".join(mark.sign for mark in curve.marks)
+            signs[key] = signs.get(key, "") + "".join(footnote.sign for footnote in curve.footnotes)
         return {label + "".join(dict.fromkeys(s)): style for (label, style), s in signs.items()}
 
     @property
-    def caveats(self) -> list[Mark]:
+    def caveats(self) -> list[Footnote]:
         marked = [*self.curves, *(panel for panel in self.panels if not isinstance(panel, Plot))]
-        return list(dict.fromkeys([*self.marks, *(mark for each in marked for mark in each.marks)]))
+        return list(
+            dict.fromkeys(
+                [*self.footnotes, *(footnote for each in marked for footnote in each.footnotes)]
+            )
+        )
 
     @property
-    def footnotes(self) -> list[str]:
-        return footnotes(self.notes, self.caveats)
+    def all_notes(self) -> list[str]:
+        return note_lines(self.notes, self.caveats)
 
 
 def panel_title(panel: Panel) -> str:
-    return panel.title + ("" if isinstance(panel, Plot) else "".join(m.sign for m in panel.marks))
+    return panel.title + (
+        "" if isinstance(panel, Plot) else "".join(m.sign for m in panel.footnotes)
+    )
 
 
-def rationed(figures: Sequence[Figure], panels: int, most: int = 4) -> list[Figure]:
+def limited(figures: Sequence[Figure], panels: int, most: int = 4) -> list[Figure]:
     """Share panels among the first few datasets' figures, so that a large store stays quick."""
     wanted = [figure for figure in figures if figure.panels]
     drawn = wanted[:most]

@@ -7,9 +7,9 @@ from fractions import Fraction
 from functools import cache
 from importlib.resources import files
 
+from reports.model.table import Cell
 from reports.records import Settings
-from reports.studies.record import Measure, Written
-from reports.table import Cell
+from reports.records.study_record import Measure, Written
 
 PAPER = (
     "“To Tackle Adversarial Transferability” (ICLR 2025; the review version, OpenReview KW8yzAOIZr)"
@@ -50,7 +50,7 @@ class Published:
 @cache
 def published_tables() -> dict[str, list[Published]]:
     """By the paper's table."""
-    text = files("reports.studies").joinpath("published.csv").read_text("utf-8")
+    text = files("reports.sections.studies").joinpath("published.csv").read_text("utf-8")
     tables: dict[str, list[Published]] = {}
     for line in map(_read, csv.DictReader(text.splitlines())):
         tables.setdefault(line.table, []).append(line)

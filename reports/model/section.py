@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reports.figure import Figure
-from reports.table import Table
+from reports.model.figure import Figure
+from reports.model.table import Table
 
 
 @dataclass(frozen=True)
 class Section:
-    """A section without tables, figures or findings is left out."""
+    """A section without tables, figures or messages is left out."""
 
     name: str
     """Its anchor on the page."""
     title: str
     intro: str
     items: Sequence[Table | Figure]
-    findings: Sequence[str] = ()
+    messages: Sequence[str] = ()
     """Sentences that stand out above the rest."""
     bundle: Sequence[str] = ()
     """The names of the tables and figures that `<name>.tex` holds together."""

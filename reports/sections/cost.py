@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
-from reports.cells import averaged, data_marks, leading, leading_note, scope_table, series_cell
-from reports.figure import Curve, Figure, Plot, rationed
-from reports.grouping import Scope, Series
+from reports.analysis.grouping import Scope, Series
+from reports.analysis.statistics import mean
+from reports.model.figure import Curve, Figure, Plot, limited
+from reports.model.section import Section
+from reports.model.table import Cell, Row, Table
 from reports.records import Training
-from reports.section import Section
-from reports.statistics import mean
-from reports.table import Cell, Row, Table
+from reports.sections.cells import (
+    averaged,
+    data_footnotes,
+    leading,
+    leading_note,
+    scope_table,
+    series_cell,
+)
 from reports.text import one_line
 
 PANELS = 4
@@ -28,7 +35,7 @@ def section(scopes: Sequence[Scope]) -> Section:
         "a defense needs first, such as a surrogate or a warm start, even if others shared it."
     )
     tables = [table for scope in scopes if (table := _cost_table(scope)).rows]
-    figures = rationed([_loss_figure(scope) for scope in scopes], PANELS)
+    figures = limited([_loss_figure(scope) for scope in scopes], PANELS)
     return Section("training", "Training and cost", intro, [*tables, *figures])
 
 
@@ -71,5 +78,5 @@ def _loss_figure(scope: Scope) -> Figure:
         f"Training loss on {scope.name}.",
         [Plot("", "Epoch", "Loss", curves)] if curves else [],
         [note, *leading_note(scope.series)],
-        data_marks(scope.data),
+        data_footnotes(scope.data),
     )

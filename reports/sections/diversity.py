@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reports.cells import (
+from reports.analysis.grouping import Scope, Series, grouped
+from reports.analysis.statistics import mean
+from reports.model.figure import Figure, HeatMap, limited
+from reports.model.section import Section
+from reports.model.table import Cell, Row, Table
+from reports.records import CLEAN, Result, TransferMatrix
+from reports.sections.cells import (
     accuracy_cell,
     averaged,
-    data_marks,
+    data_footnotes,
     measured_cell,
-    result_marks,
+    result_footnotes,
     scope_table,
     series_cell,
     vanilla_first,
 )
-from reports.figure import Figure, HeatMap, rationed
-from reports.grouping import Scope, Series, grouped
-from reports.records import CLEAN, Result, TransferMatrix
-from reports.section import Section
-from reports.statistics import mean
-from reports.table import Cell, Row, Table
 from reports.text import NORMS, budget, counted, flattened
 
 PANELS = 24
@@ -36,7 +36,7 @@ def section(scopes: Sequence[Scope]) -> Section:
         "fooled by each other's adversarial images. That alone does not make an ensemble robust."
     )
     tables = [table for scope in scopes if (table := _members_table(scope)).rows]
-    figures = rationed([transfer_figure(scope) for scope in scopes], PANELS)
+    figures = limited([transfer_figure(scope) for scope in scopes], PANELS)
     return Section("members", "Members", intro, [*tables, *figures])
 
 
@@ -84,14 +84,16 @@ def transfer_figure(scope: Scope) -> Figure:
             for series, seeds in maps
         ],
         ["Only images that every member gets right are attacked. Lighter cells transfer less."],
-        data_marks(scope.data),
+        data_footnotes(scope.data),
     )
 
 
 def heat_map(title: str, series: Series, seeds: Sequence[TransferMatrix]) -> HeatMap:
     accuracy = np.mean([1 - np.array(m.fooled) / m.attacked for m in seeds], axis=0)
     values = (100 * accuracy).round(6).tolist()
-    return HeatMap(title, "Tested on member", "Made on member", values, result_marks(series, seeds))
+    return HeatMap(
+        title, "Tested on member", "Made on member", values, result_footnotes(series, seeds)
+    )
 
 
 def _protocol(matrix: TransferMatrix) -> str:

@@ -5,8 +5,8 @@ It is stored for good, under the same rules as `reports.records`.
 
 from typing import Literal
 
-from reports.collection import Collection
 from reports.records import Frozen, Settings
+from reports.records.collection import Collection
 
 StudyLayout = Literal["table", "transposed", "budgets", "tradeoff", "transfer", "frequencies"]
 
@@ -36,7 +36,7 @@ class Written(Frozen):
     """By their bare names, as in `tau1`."""
 
 
-class Entry(Frozen):
+class StudyEntry(Frozen):
     """The seeds of one ensemble: a column of a table."""
 
     series: str
@@ -53,7 +53,7 @@ class Block(Frozen):
 
     dataset: str
     measures: list[Measure]
-    entries: list[Entry]
+    entries: list[StudyEntry]
 
 
 class Allocation(Frozen):

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reports.cells import SEEDS_NOTE, count_cell
+from reports.model.table import Cell, Row, Table, best_in_bold
 from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE
-from reports.studies.measured import Measured, threat
-from reports.studies.record import Measure, StudyRecord
-from reports.table import Cell, Row, Table, best_in_bold
+from reports.records.study_record import Measure, StudyRecord
+from reports.sections.cells import SEEDS_NOTE, count_cell
+from reports.sections.studies.block_results import BlockResults, threat
 
 TIME = "seconds per epoch"
 TIME_NOTE = "Time is for all members, with what they need first, such as a surrogate, on {}."
 
 
-def accuracy_table(name: str, study: StudyRecord, block: Measured) -> Table:
+def accuracy_table(name: str, study: StudyRecord, block: BlockResults) -> Table:
     measures = accuracies(block)
     lines = [best_in_bold([block.accuracy(e, m) for e in block.entries]) for m in measures]
     notes = [f"Models: {block.shared}."] * bool(block.shared)
@@ -29,7 +29,7 @@ def accuracy_table(name: str, study: StudyRecord, block: Measured) -> Table:
     at = one_budget(measures) if study.layout == "transposed" else ""
     caption = f"{study.title}: accuracy (%) on {images}{block.dataset}{at}."
     names = [block.heading(entry) for entry in block.entries]
-    table = Table(name, caption, [], [], notes=[*notes, *study.notes], marks=block.marks)
+    table = Table(name, caption, [], [], notes=[*notes, *study.notes], footnotes=block.footnotes)
     if study.layout == "transposed":
         columns = column_headings(measures) + [Cell(TIME)] * study.timing
         rows = [Row(cells) for cells in zip(names, *lines, strict=True)]
@@ -49,7 +49,7 @@ def accuracy_table(name: str, study: StudyRecord, block: Measured) -> Table:
     return replace(table, columns=[*headers, *names], rows=rows, row_headers=len(headers))
 
 
-def accuracies(block: Measured) -> list[Measure]:
+def accuracies(block: BlockResults) -> list[Measure]:
     return [measure for measure in block.measures if measure.method != TRANSFER_MATRIX]
 
 

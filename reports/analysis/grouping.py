@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from reports.collection import Collection
-from reports.facts import hidden_model_facts, model_facts, without_prefix
-from reports.files import digest
-from reports.palette import BUILT_IN, Style, style_of
+from reports.analysis.facts import hidden_model_facts, model_facts, without_prefix
+from reports.analysis.statistics import extra_survivors
+from reports.model.palette import BUILT_IN, Style, style_of
 from reports.records import CLEAN, WORST_CASE, Data, Model, Result, TransferMatrix
-from reports.statistics import extra_survivors
+from reports.records.collection import Collection
+from reports.records.sealed import digest
 from reports.text import NORMS, budget, differing, file_names, flattened, one_line
 
 Item = TypeVar("Item")

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from reports.cells import FEWER_SEEDS, accuracy_cell, averaged, clean_cell, data_marks
-from reports.collection import Collection
-from reports.grouping import Condition, Series, conditions_of, series_of
+from reports.analysis.grouping import Condition, Series, conditions_of, series_of
+from reports.model.table import Cell, Footnote
 from reports.records import TransferMatrix
-from reports.studies.record import Block, Entry, Measure
-from reports.table import Cell, Mark
+from reports.records.collection import Collection
+from reports.records.study_record import Block, Measure, StudyEntry
+from reports.sections.cells import FEWER_SEEDS, accuracy_cell, averaged, clean_cell, data_footnotes
 from reports.text import NORMS, budget, counted, differing
 
 
-class Measured:
+class BlockResults:
     def __init__(self, block: Block, collection: Collection) -> None:
         self.dataset, self.measures, self.entries = block.dataset, block.measures, block.entries
         ids = {id_ for entry in block.entries for id_ in entry.models}
@@ -30,8 +30,8 @@ class Measured:
         self._headings = {e.series: name for e, name in zip(block.entries, names, strict=True)}
 
     @property
-    def marks(self) -> tuple[Mark, ...]:
-        return data_marks(self.models[0].data) if self.models else ()
+    def footnotes(self) -> tuple[Footnote, ...]:
+        return data_footnotes(self.models[0].data) if self.models else ()
 
     @property
     def shared(self) -> str:
@@ -50,40 +50,40 @@ class Measured:
         ids = [id_ for entry in self.entries for ids in entry.records for id_ in ids]
         return sum(id_ in self._conditions or id_ in self._matrices for id_ in ids), len(ids)
 
-    def series(self, entry: Entry) -> Series | None:
+    def series(self, entry: StudyEntry) -> Series | None:
         return self._series.get(entry.series)
 
-    def heading(self, entry: Entry) -> Cell:
+    def heading(self, entry: StudyEntry) -> Cell:
         series = self.series(entry)
         return replace(self._headings[entry.series], style=series.style if series else None)
 
-    def condition(self, entry: Entry, measure: Measure) -> Condition | None:
+    def condition(self, entry: StudyEntry, measure: Measure) -> Condition | None:
         found = map(self._conditions.get, self._ids(entry, measure))
         return next(filter(None, found), None)
 
-    def matrices(self, entry: Entry, measure: Measure) -> list[TransferMatrix]:
+    def matrices(self, entry: StudyEntry, measure: Measure) -> list[TransferMatrix]:
         return [self._matrices[id_] for id_ in self._ids(entry, measure) if id_ in self._matrices]
 
-    def accuracy(self, entry: Entry, measure: Measure) -> Cell:
+    def accuracy(self, entry: StudyEntry, measure: Measure) -> Cell:
         series, condition = self.series(entry), self.condition(entry, measure)
         if not (series and condition):
             return Cell()
         cell = accuracy_cell(condition, series)
-        if len(series.models) < len(entry.models) and FEWER_SEEDS not in cell.marks:
-            return replace(cell, marks=(*cell.marks, FEWER_SEEDS))
+        if len(series.models) < len(entry.models) and FEWER_SEEDS not in cell.footnotes:
+            return replace(cell, footnotes=(*cell.footnotes, FEWER_SEEDS))
         return cell
 
-    def clean(self, entry: Entry, measure: Measure) -> Cell:
+    def clean(self, entry: StudyEntry, measure: Measure) -> Cell:
         """Clean accuracy on the images of that measure."""
         series, condition = self.series(entry), self.condition(entry, measure)
         return clean_cell(condition, series) if series and condition else Cell()
 
-    def seconds_per_epoch(self, entry: Entry) -> Cell:
+    def seconds_per_epoch(self, entry: StudyEntry) -> Cell:
         series = self.series(entry)
         costs = [model.training for model in (series.models if series else []) if model.training]
         return averaged((cost.total_seconds / cost.epochs for cost in costs), 2)
 
-    def _ids(self, entry: Entry, measure: Measure) -> list[str]:
+    def _ids(self, entry: StudyEntry, measure: Measure) -> list[str]:
         return entry.records[self.measures.index(measure)]
 
 

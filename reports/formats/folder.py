@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from reports.files import write_bytes
+from reports.records.sealed import write_bytes
 
 MANIFEST = ".manifest.json"
 DRAWINGS = ".drawings"

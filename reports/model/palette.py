@@ -6,7 +6,7 @@ from dataclasses import dataclass
 # matplotlib's markers, and the characters that stand for them on the page.
 GLYPHS = {
     "o": "●", "s": "■", "^": "▲", "v": "▼", "D": "◆", "P": "✚", "X": "✖", "*": "★",
-    "<": "◀", ">": "▶", "p": "⬟",
+    "<": "◀", ">": "▶", "p": "⬟", "h": "⬢",
 }  # fmt: skip
 
 

@@ -3,13 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from reports.grouping import Condition
+from reports.analysis.grouping import Condition
+from reports.model.table import Cell, Footnote, Row, Table
 from reports.records import Model
-from reports.studies.measured import Measured
-from reports.studies.published import PAPER, Published, published_tables
-from reports.studies.record import Entry, Measure, StudyRecord
-from reports.studies.tables import TIME, accuracies, column_headings, one_budget, row_heading
-from reports.table import Cell, Mark, Row, Table
+from reports.records.study_record import Measure, StudyEntry, StudyRecord
+from reports.sections.studies.block_results import BlockResults
+from reports.sections.studies.published import PAPER, Published, published_tables
+from reports.sections.studies.tables import (
+    TIME,
+    accuracies,
+    column_headings,
+    one_budget,
+    row_heading,
+)
 from reports.text import assignments
 
 SOURCES = ("ours", "published", "difference")
@@ -27,13 +33,13 @@ class Pair:
     def compared(self) -> bool:
         return self.ours.number and self.theirs.number
 
-    def cell(self, source: str, marks: tuple[Mark, ...]) -> Cell:
+    def cell(self, source: str, footnotes: tuple[Footnote, ...]) -> Cell:
         if source != "difference":
             return replace(self.ours, digits=2) if source == "ours" else self.theirs
         if self.ours.value is None or self.theirs.value is None:
             return Cell()
         difference = round(self.ours.value - self.theirs.value, 2) + 0.0
-        return Cell(value=difference, digits=2, marks=marks if self.reasons else ())
+        return Cell(value=difference, digits=2, footnotes=footnotes if self.reasons else ())
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Heading:
     theirs: Sequence[Cell]
 
 
-def published_table(name: str, study: StudyRecord, block: Measured) -> Table | None:
+def published_table(name: str, study: StudyRecord, block: BlockResults) -> Table | None:
     """Folded, unless it has other papers' models, which are in no other table."""
     models = _models(study, block)
     lines = [line for _, line in models]
@@ -59,8 +65,10 @@ def published_table(name: str, study: StudyRecord, block: Measured) -> Table | N
     ]
     compared = [pair for pairs in grid for pair in pairs if pair.compared]
     reasons = dict.fromkeys(reason for pair in compared for reason in pair.reasons)
-    marks = (Mark("≠", "not comparable", "; ".join(reasons) + "."),) if reasons else ()
-    of_table, in_cells = (marks, ()) if all(pair.reasons for pair in compared) else ((), marks)
+    footnotes = (Footnote("≠", "not comparable", "; ".join(reasons) + "."),) if reasons else ()
+    of_table, in_cells = (
+        (footnotes, ()) if all(pair.reasons for pair in compared) else ((), footnotes)
+    )
 
     names = [block.heading(entry) if entry else Cell(line.model) for entry, line in models]
     as_written = [_as_written(measure) for measure in measures]
@@ -88,12 +96,12 @@ def published_table(name: str, study: StudyRecord, block: Measured) -> Table | N
         rows,
         row_headers=len(headers) + 1,
         notes=[f"Published in {PAPER}.", *dict.fromkeys(filter(None, (x.remark for x in lines)))],
-        marks=(*block.marks, *of_table),
+        footnotes=(*block.footnotes, *of_table),
         folded=all(entry for entry, _ in models),
     )
 
 
-def _models(study: StudyRecord, block: Measured) -> list[tuple[Entry | None, Published]]:
+def _models(study: StudyRecord, block: BlockResults) -> list[tuple[StudyEntry | None, Published]]:
     """Each of our ensembles that the paper has, and then the other papers' models."""
     lines = published_tables().get(study.published or "", [])
     datasets = {entry.written.dataset for entry in block.entries}
@@ -107,11 +115,11 @@ def _as_written(measure: Measure) -> Measure:
 
 
 def _rows(
-    headings: Sequence[Heading], grid: Sequence[Sequence[Pair]], marks: tuple[Mark, ...]
+    headings: Sequence[Heading], grid: Sequence[Sequence[Pair]], footnotes: tuple[Footnote, ...]
 ) -> list[Row]:
     rows = []
     for heading, pairs in zip(headings, grid, strict=True):
-        lines = {source: [pair.cell(source, marks) for pair in pairs] for source in SOURCES}
+        lines = {source: [pair.cell(source, footnotes) for pair in pairs] for source in SOURCES}
         filled = [source for source, cells in lines.items() if any(c.number for c in cells)]
         for source in filled:
             named = heading.theirs if source == "published" else heading.ours
@@ -119,7 +127,9 @@ def _rows(
     return rows
 
 
-def _accuracy(block: Measured, entry: Entry | None, line: Published, measure: Measure) -> Pair:
+def _accuracy(
+    block: BlockResults, entry: StudyEntry | None, line: Published, measure: Measure
+) -> Pair:
     if not (entry and (series := block.series(entry))):
         return Pair(Cell(), line.accuracy(measure))
     reasons = list(_other_model(series.first, line))
@@ -128,7 +138,7 @@ def _accuracy(block: Measured, entry: Entry | None, line: Published, measure: Me
     return Pair(block.accuracy(entry, measure), line.accuracy(measure), reasons)
 
 
-def _time(block: Measured, entry: Entry | None, line: Published) -> Pair:
+def _time(block: BlockResults, entry: StudyEntry | None, line: Published) -> Pair:
     if not (entry and (series := block.series(entry))):
         return Pair(Cell(), line.seconds)
     reasons = list(_other_model(series.first, line))

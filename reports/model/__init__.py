@@ -1,0 +1,1 @@
+"""Tables, figures and sections as plain data, which every format shows."""
