@@ -10,8 +10,7 @@ from bench.config.request import EvalRequest, TrainRequest
 from bench.measure.evaluation import Evaluation
 from bench.plan.given import plan_given
 from bench.plan.trained import plan_training
-from bench.running.choosing import choose_launcher
-from bench.running.execute import Outcome, execute
+from bench.running.execute import Outcome, choose_launcher, execute
 from bench.running.progress import Reporter
 from bench.store.cache import Store
 

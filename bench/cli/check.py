@@ -33,7 +33,7 @@ def command(
     """Compare the store with a baseline: exit 0 within tolerance, 1 if not, 2 on bad input."""
     from rich.console import Console
 
-    from bench.gate import checking, output
+    from bench.gate import checking
     from reports.text import counted
 
     if tolerance is not None and not 0 <= tolerance <= 100:
@@ -50,10 +50,10 @@ def command(
     if baseline.resolve() in (path.expanduser().resolve() for path in (junit, summary) if path):
         raise InputError(f"--junit and --summary must not overwrite the baseline, {baseline}.")
     comparison = checking.check(baseline, stores, tolerance, tell)
-    _write(summary.expanduser(), output.as_markdown(comparison))
+    _write(summary.expanduser(), checking.as_markdown(comparison))
     if junit:
-        _write(junit.expanduser(), output.as_junit(comparison, baseline.name))
-    output.print_comparison(comparison, Console())
+        _write(junit.expanduser(), checking.as_junit(comparison, baseline.name))
+    checking.print_comparison(comparison, Console())
     if comparison.failures:
         raise typer.Exit(1)
 

@@ -20,8 +20,7 @@ def show(out: Out = options.DEFAULT_STORE) -> None:
     """List the store's models, and what takes its space."""
     from rich.console import Console
 
-    from bench.store.cleaning import models_table, space_table
-    from bench.store.inventory import take_inventory
+    from bench.store.cleaning import models_table, space_table, take_inventory
     from bench.store.reading import read_stores
     from reports.formats.terminal import print_table
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench.gate.baseline import DIGITS, Baseline, Entry, Score, Tolerances
+from bench.gate.baseline import DIGITS, Baseline, GatedModel, Score, Tolerances
 from reports.records import TRANSFER_MATRIX
 from reports.text import differing, flattened
 
 
 @dataclass(frozen=True)
-class Check:
+class GateCheck:
     name: str
     expected: float | None = None
     found: float | None = None
@@ -27,21 +27,23 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    checks: list[Check]
+class GateResult:
+    checks: list[GateCheck]
     unchecked: int
     """How many of the store's results the baseline lacks."""
 
     @property
-    def failures(self) -> list[Check]:
+    def failures(self) -> list[GateCheck]:
         return [check for check in self.checks if check.failure]
 
 
-def compare(baseline: Baseline, found: Sequence[Entry], points: float | None = None) -> Comparison:
+def compare(
+    baseline: Baseline, found: Sequence[GatedModel], points: float | None = None
+) -> GateResult:
     """`found` has the newest models first. `points` replaces every tolerance of accuracy."""
     expected = baseline.models
     rivals = Counter(entry.description for entry in expected)
-    checks: list[Check] = []
+    checks: list[GateCheck] = []
     unchecked = sum(len(entry.results) for entry in found)
     for old, title in zip(expected, _titles(expected), strict=True):
         swept = rivals[old.description] > 1
@@ -50,7 +52,9 @@ def compare(baseline: Baseline, found: Sequence[Entry], points: float | None = N
         new = next(iter(same if same or swept else alike), None)
         if new is None:
             wanted = ", ".join(_facts(old).values())
-            own = [Check("model", failure=f"Missing: the store has no {old.label} with {wanted}.")]
+            own = [
+                GateCheck("model", failure=f"Missing: the store has no {old.label} with {wanted}.")
+            ]
         else:
             tolerances = baseline.tolerances_of(old.label).with_accuracy(points)
             own = [_check_score(score, old, new, tolerances) for score in old.results]
@@ -59,13 +63,15 @@ def compare(baseline: Baseline, found: Sequence[Entry], points: float | None = N
             asked = {score.question for score in old.results}
             unchecked -= sum(score.question in asked for score in new.results)
         checks += [replace(check, model=title) for check in own]
-    return Comparison(checks, max(unchecked, 0))
+    return GateResult(checks, max(unchecked, 0))
 
 
-def _check_score(score: Score, old: Entry, new: Entry, tolerances: Tolerances) -> Check:
+def _check_score(
+    score: Score, old: GatedModel, new: GatedModel, tolerances: Tolerances
+) -> GateCheck:
     transfer = score.attack == TRANSFER_MATRIX
     tolerance = tolerances.transfer if transfer else tolerances.accuracy
-    check = partial(Check, score.title, score.percent, tolerance=tolerance)
+    check = partial(GateCheck, score.title, score.percent, tolerance=tolerance)
     alike = [other for other in new.results if other.question == score.question]
     if not alike:
         return check(failure="Missing: the store has no such result.")
@@ -101,17 +107,19 @@ def _mismatch(old: Score, new: Score) -> str | None:
     return None
 
 
-def _retuned(old: Entry, new: Entry) -> str:
+def _retuned(old: GatedModel, new: GatedModel) -> str:
     _, now = differing(
         [flattened(entry.settings | {"train": entry.recipe}) for entry in (old, new)]
     )
     return f" New settings: {', '.join(now)}." if now else ""
 
 
-def _check_mechanism(old: Entry, new: Entry, tolerances: Tolerances) -> Iterator[Check]:
+def _check_mechanism(
+    old: GatedModel, new: GatedModel, tolerances: Tolerances
+) -> Iterator[GateCheck]:
     for name, tolerance in tolerances.model_dump(exclude_none=True).items():
         if name in old.measures:
-            check = Check(name, old.measures[name], new.measures.get(name), tolerance)
+            check = GateCheck(name, old.measures[name], new.measures.get(name), tolerance)
             if check.change is None:
                 yield replace(check, failure="Missing: the store has no such measure.")
             elif abs(check.change) > tolerance:
@@ -119,22 +127,24 @@ def _check_mechanism(old: Entry, new: Entry, tolerances: Tolerances) -> Iterator
             else:
                 yield check
     if warnings := [code for code in new.warnings if code not in old.warnings]:
-        yield Check("warnings", failure=f"New warnings about the model: {', '.join(warnings)}.")
+        yield GateCheck("warnings", failure=f"New warnings about the model: {', '.join(warnings)}.")
 
 
-def _check_twins(old: Entry, new: Entry, found: Sequence[Entry]) -> Iterator[Check]:
+def _check_twins(
+    old: GatedModel, new: GatedModel, found: Sequence[GatedModel]
+) -> Iterator[GateCheck]:
     """Equal seeds give equal first weights, so a defense that does nothing ends as vanilla."""
     twin = any(entry.defense == "vanilla" and entry.weights == new.weights for entry in found)
     if twin and new.defense != "vanilla" and new.weights != old.weights:
-        yield Check("weights", failure="They are vanilla's, so the defense did nothing.")
+        yield GateCheck("weights", failure="They are vanilla's, so the defense did nothing.")
 
 
-def _facts(entry: Entry) -> dict[str, str]:
+def _facts(entry: GatedModel) -> dict[str, str]:
     described = {"dataset", "split", "arch", "members", "seed", "rule", "preset"}
     return flattened(entry.model_dump(include=described) | entry.changed)
 
 
-def _titles(entries: Sequence[Entry]) -> Iterator[str]:
+def _titles(entries: Sequence[GatedModel]) -> Iterator[str]:
     """The label, with whatever tells it from the others of that label."""
     facts: dict[str, list[dict[str, str]]] = {}
     for entry in entries:

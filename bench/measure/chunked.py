@@ -15,8 +15,7 @@ from bench.errors import BenchError
 from bench.measure.chunk_size import chunk_size
 from bench.measure.judge import Judge
 from bench.measure.subject import Images, Subject
-from bench.running.devices import full_float32, provenance, seeded
-from bench.running.memory import keep_freed_memory
+from bench.running.devices import full_float32, keep_freed_memory, provenance, seeded
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
 from defenses.seeds import derive_seed

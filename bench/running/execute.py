@@ -1,26 +1,67 @@
-"""Do what a plan still lacks, and write each record as soon as it can be made."""
+"""Choose a launcher, do what a plan lacks, and write each record as soon as it can be made."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import cycle, islice
 
+import torch
+
+from bench.config import names
+from bench.config.placement import Placement
 from bench.config.request import MAX_UNITS
 from bench.errors import BenchError, InputError
 from bench.measure.evaluation import Evaluation
-from bench.running.launcher import Finished, Launcher
+from bench.running.devices import find_device
+from bench.running.launcher import InProcess, Launcher, UnitEnd
 from bench.running.progress import Reporter
+from bench.running.slurm import Slurm
+from bench.running.workers import Workers
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order
 from reports.records.collection import Collection
 from reports.text import counted
+
+MAX_WORKERS = 256
+
+
+def choose_launcher(placement: Placement) -> Launcher:
+    workers = placement.workers
+    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
+        raise InputError(f"--workers takes a number from 1 to {MAX_WORKERS}, and not {workers!r}.")
+    if names.match(placement.launcher, ["local", "slurm"], "launcher") == "slurm":
+        return Slurm.of(placement)
+    if placement.slurm:
+        raise InputError("--slurm sets options of cluster jobs, so it needs --launcher slurm.")
+    devices = _devices(placement.device)
+    workers = workers or len(devices)
+    if workers < len(devices):
+        raise InputError(f"--workers {workers} would leave some of {len(devices)} devices idle.")
+    if workers == 1:
+        return InProcess(devices[0], placement.compile)
+    threads = max(1, torch.get_num_threads() // workers)
+    return Workers(tuple(islice(cycle(devices), workers)), threads, placement.compile)
+
+
+def _devices(typed: str | None) -> list[torch.device]:
+    if typed is None:
+        return [find_device(None)]
+    devices = [find_device(name) for name in typed.replace(",", " ").split() or [typed]]
+    if len(set(devices)) < len(devices):
+        raise InputError(f"--device {typed} names a device twice. To share one, use --workers.")
+    if len({device.type for device in devices}) > 1:
+        raise InputError(
+            f"--device {typed} mixes a CPU with a GPU, so results would depend on which was free."
+        )
+    return devices
 
 
 @dataclass(frozen=True)
 class Outcome:
     records: Collection
     """Those of this plan alone."""
-    failures: list[Finished]
+    failures: list[UnitEnd]
     skipped: int
     """Units that needed a failed one."""
 

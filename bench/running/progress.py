@@ -20,7 +20,7 @@ def duration(seconds: float) -> str:
     return f"{hours:.1f} h" if hours < 10 else f"{hours:,.0f} h"
 
 
-class Running:
+class UnitClock:
     """The clock of one unit; a resumed one is timed from the share at which it came back."""
 
     def __init__(self, task: TaskID) -> None:
@@ -46,7 +46,7 @@ class Reporter:
             console=console,
             transient=True,
         )
-        self.running: dict[str, Running] = {}
+        self.running: dict[str, UnitClock] = {}
         self.total = self.finished = 0
 
     def say(self, text: str) -> None:
@@ -61,7 +61,7 @@ class Reporter:
     def start(self, unit: Unit) -> None:
         if earlier := self.running.get(unit.key):  # Its job was requeued.
             self.bars.remove_task(earlier.task)
-        self.running[unit.key] = Running(self.bars.add_task(unit.title, total=1, left=""))
+        self.running[unit.key] = UnitClock(self.bars.add_task(unit.title, total=1, left=""))
 
     def advance(self, unit: Unit, share: float) -> None:
         running = self.running[unit.key]

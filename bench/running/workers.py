@@ -10,16 +10,14 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from subprocess import PIPE, Popen, TimeoutExpired
 from threading import Thread
-from typing import IO, cast
+from typing import IO, BinaryIO, NoReturn, cast
 
 import torch
 
-from bench.running.backlog import Backlog
 from bench.running.devices import describe_device
-from bench.running.errand import Errand, Event
-from bench.running.launcher import Ends, Finished
-from bench.running.parcel import Parcel
+from bench.running.launcher import Backlog, Ends, UnitEnd
 from bench.running.progress import Reporter
+from bench.running.remote import Event, PickledUnits, RemoteBatch
 from bench.store.cache import Store
 from bench.store.units import Unit
 from reports.text import counted
@@ -33,7 +31,7 @@ START = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 threads, sys.path[:] = int(sys.argv[1]), sys.argv[2:]
-from bench.running.worker import serve
+from bench.running.workers import serve
 serve(threads)
 """
 
@@ -46,7 +44,7 @@ class Worker:
         limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
         command = [sys.executable, "-P", "-u", "-c", START, str(threads), *sys.path]
         self.process = Popen(command, stdin=PIPE, stdout=PIPE, env=os.environ | limits)
-        self.errands = cast(IO[bytes], self.process.stdin)
+        self.batches = cast(IO[bytes], self.process.stdin)
         Thread(target=self._listen, args=(number, inbox), daemon=True).start()
 
     def _listen(self, number: int, inbox: Inbox) -> None:
@@ -56,14 +54,14 @@ class Worker:
                     inbox.put((number, line))
         inbox.put((number, None))
 
-    def give(self, errand: Errand) -> None:
+    def give(self, remote: RemoteBatch) -> None:
         with suppress(BrokenPipeError):  # The inbox will tell of its death.
-            pickle.dump(errand, self.errands)
-            self.errands.flush()
+            pickle.dump(remote, self.batches)
+            self.batches.flush()
 
     def dismiss(self) -> None:
         with suppress(BrokenPipeError):
-            self.errands.close()
+            self.batches.close()
 
     def wait(self) -> int:
         with suppress(TimeoutExpired):
@@ -95,7 +93,7 @@ class Workers:
         return f"{self.at_once} workers on {', '.join(named)}"
 
     def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
-        Parcel.pack(units)  # What cannot be sent is refused before any work.
+        PickledUnits.pack(units)  # What cannot be sent is refused before any work.
         backlog, by_key = Backlog(units), {unit.key: unit for unit in units}
         inbox: Inbox = SimpleQueue()
         workers: dict[int, Worker] = {}
@@ -107,7 +105,7 @@ class Workers:
                         if number not in workers:
                             workers[number] = Worker(number, self.threads, inbox)
                         (busy[number],) = batch
-                        workers[number].give(self._errand(batch, number, store))
+                        workers[number].give(self._remote(batch, number, store))
                 if not busy:
                     return
                 number, line = inbox.get()
@@ -116,7 +114,7 @@ class Workers:
                 else:
                     workers[number].dismiss()
                     cause = _cause_of_death(workers.pop(number).wait())
-                    end = Finished(busy[number], cause) if number in busy else None
+                    end = UnitEnd(busy[number], cause) if number in busy else None
                 if end:
                     backlog.end(busy.pop(number), failed=end.failure is not None)
                     yield end
@@ -126,9 +124,11 @@ class Workers:
             for worker in workers.values():
                 worker.wait()
 
-    def _errand(self, batch: Sequence[Unit], number: int, store: Store) -> Errand:
+    def _remote(self, batch: Sequence[Unit], number: int, store: Store) -> RemoteBatch:
         root, device = store.layout.root.absolute(), self.devices[number]
-        return Errand(Parcel.pack(batch), root, device, self.compile, SECONDS_BETWEEN_REPORTS)
+        return RemoteBatch(
+            PickledUnits.pack(batch), root, device, self.compile, SECONDS_BETWEEN_REPORTS
+        )
 
 
 def _cause_of_death(code: int) -> str:
@@ -137,3 +137,32 @@ def _cause_of_death(code: int) -> str:
     if -code == signal.SIGKILL:
         return "its worker was killed, as happens when memory runs out; try fewer --workers"
     return f"its worker died ({signal.strsignal(-code)})"
+
+
+def serve(threads: int) -> NoReturn:
+    torch.set_num_threads(threads)
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # The pipes are now out of the reach of a plug-in's `input` and `print`.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(sys.stderr.fileno(), 1)
+
+    def send(event: Event) -> None:
+        try:
+            outgoing.write(event.line())
+            outgoing.flush()
+        except BrokenPipeError:
+            os._exit(0)
+
+    batches: SimpleQueue[RemoteBatch] = SimpleQueue()
+    Thread(target=_listen, args=(incoming, batches), daemon=True).start()
+    while True:
+        batches.get().run(send)
+
+
+def _listen(incoming: BinaryIO, batches: SimpleQueue[RemoteBatch]) -> NoReturn:
+    """The pipe closes however the parent ends, so a worker and its lock never outlive it."""
+    try:
+        while True:
+            batches.put(pickle.load(incoming))
+    finally:
+        os._exit(0)

@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from bench.errors import InputError
-from bench.store.locks import Claim
+from bench.store.locks import StoreLock
 from bench.store.reading import refusing_unusable
 from reports.records.layout import Layout
 from reports.records.sealed import (
@@ -74,7 +74,7 @@ class Store:
         self._damaged: set[Path] = set()
         self._verified: dict[FileState, Header[Any] | None] = {}
         self._sound_archives: set[FileState] = set()
-        self._claim: Claim | None = None
+        self._in_use: StoreLock | None = None
         with refusing_unusable():
             if not self.layout.check_format():
                 self._name_damaged(self.layout.marker)
@@ -114,7 +114,7 @@ class Store:
         """Like `load`, without the tensors; a file is verified only once."""
         if (state := _state(path)) is None:
             return None
-        self._claim = self._claim or Claim(self.layout)
+        self._in_use = self._in_use or StoreLock(self.layout)
         if state not in self._verified:
             loaded = self.load(path, kind)
             self._verified[state] = loaded[0] if loaded else None
@@ -147,7 +147,7 @@ class Store:
     def lock(self, key: str, title: str) -> Iterator[None]:
         """Keep other processes off a unit. The system lets go when a process dies."""
         self.layout.locks.mkdir(parents=True, exist_ok=True)
-        self._claim = self._claim or Claim(self.layout)
+        self._in_use = self._in_use or StoreLock(self.layout)
         lock = FileLock(self.layout.locks / f"{key}.lock")
         try:
             lock.acquire(blocking=False)

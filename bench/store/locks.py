@@ -14,12 +14,12 @@ from filelock import BaseFileLock, FileLock, Timeout
 from reports.records.layout import Layout
 
 
-class Claim:
+class StoreLock:
     """Marks a store as in use for as long as this object lives."""
 
     def __init__(self, layout: Layout) -> None:
         with suppress(OSError), _turn(layout):  # A read-only store can still be read.
-            if _claims(layout) and _all_abandoned(layout):
+            if _lock_files(layout) and _all_abandoned(layout):
                 for path in layout.partial_files():
                     path.unlink(missing_ok=True)
             lock = FileLock(layout.locks / f"{os.urandom(8).hex()}.claim", thread_local=False)
@@ -39,12 +39,12 @@ def _turn(layout: Layout) -> BaseFileLock:
     return FileLock(layout.locks / "store.lock")
 
 
-def _claims(layout: Layout) -> list[Path]:
+def _lock_files(layout: Layout) -> list[Path]:
     return list(layout.locks.glob("*.claim"))
 
 
 def _all_abandoned(layout: Layout) -> bool:
-    for path in _claims(layout):
+    for path in _lock_files(layout):
         lock = FileLock(path)
         try:
             lock.acquire(blocking=False)

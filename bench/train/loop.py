@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.errors import BenchError
-from bench.running.devices import seeded
-from bench.running.memory import PeakMemory, keep_freed_memory
+from bench.running.devices import PeakMemory, keep_freed_memory, seeded
 from bench.train.batches import Draw, augment, draw_epoch, to_float
 from defenses.contract import Batch, Defense, Epoch, Task, TrainingSet
 from defenses.recipe import Recipe

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.gate.baseline_file import read_baseline
+from bench.gate.baseline import read_baseline
 from docs.tables.measurements import Line
 
 COLUMNS = {

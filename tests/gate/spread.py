@@ -11,7 +11,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from bench.gate.baseline import entries_of
+from bench.gate.baseline import gated_models
 from reports.records import TRANSFER_MATRIX
 from reports.records.collection import Collection
 
@@ -35,7 +35,7 @@ def main():
             command = [sys.executable, "-c", MEASURE, out]
             subprocess.run(command, cwd=HERE, env=environment, check=True)
             for store in Path(out).iterdir():
-                for entry in entries_of(Collection.load([store])):
+                for entry in gated_models(Collection.load([store])):
                     for name, value in entry.measures.items():
                         values[store.name, name, entry.label, ""].append(value)
                     for score in entry.results:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bench.gate.baseline_file import MAX_MEGABYTES, read_baseline
+from bench.gate.baseline import MAX_MEGABYTES, read_baseline
 from tests.bench.gate.commands import command
 from tests.reports.factory import make_model, make_result, write_store
 

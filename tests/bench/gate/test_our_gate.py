@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from attacks.gradient import BIM
-from bench.gate.baseline import entries_of
-from bench.gate.baseline_file import read_baseline
+from bench.gate.baseline import gated_models, read_baseline
 from bench.gate.comparison import compare
 from defenses.builtin import DEFENSES
 from defenses.gaussian_noise import GaussianNoise
@@ -26,7 +25,7 @@ def failures(part, found, label):
 
 
 def measured(out):
-    return entries_of(Collection.load([out]))
+    return gated_models(Collection.load([out]))
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from bench.running.backlog import Backlog
+from bench.running.launcher import Backlog
 from tests.bench.running.toys import Toy
 
 

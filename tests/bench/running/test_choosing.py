@@ -3,7 +3,7 @@ import torch
 
 from bench.config.placement import Placement
 from bench.errors import InputError
-from bench.running.choosing import choose_launcher
+from bench.running.execute import choose_launcher
 from bench.running.launcher import InProcess
 
 

@@ -13,12 +13,10 @@ from rich.console import Console
 from bench.config.placement import Placement
 from bench.errors import InputError
 from bench.pipeline import Job
-from bench.running.errand import Event
-from bench.running.slurm import launcher as slurm_launcher
-from bench.running.slurm.cluster import RefusedError, Status
-from bench.running.slurm.journal import Journal
-from bench.running.slurm.launcher import Pace, Slurm
-from bench.running.slurm.options import job_options
+from bench.running import slurm as slurm_launcher
+from bench.running.remote import Event
+from bench.running.sbatch import JobStatus, RefusedError, job_options
+from bench.running.slurm import Journal, Polling, Slurm
 from bench.store.cache import Store
 from tests.bench.running.toys import Toy, contents, failures, recording_reporter
 from tests.bench.support import CPU, plan
@@ -36,7 +34,7 @@ class FakeCluster:
         if len(self.waiting) >= self.limit:
             raise RefusedError("too many jobs")
         name = str(len(self.states) + 1)
-        self.waiting[name], self.states[name] = pickle.dumps(task), Status("PENDING")
+        self.waiting[name], self.states[name] = pickle.dumps(task), JobStatus("PENDING")
         self.most = max(self.most, len(self.waiting))
         (folder / "log.out").touch()
         return name
@@ -45,11 +43,11 @@ class FakeCluster:
         for name in list(self.waiting)[:1]:
             task = pickle.loads(self.waiting.pop(name))
             if self.fates:
-                Journal(task.journal).append(Event(kind="started", key=task.errand.parcel.keys[0]))
-                self.states[name] = Status(self.fates.pop(0))
+                Journal(task.journal).append(Event(kind="started", key=task.remote.units.keys[0]))
+                self.states[name] = JobStatus(self.fates.pop(0))
             else:
                 task()
-                self.states[name] = Status("COMPLETED")
+                self.states[name] = JobStatus("COMPLETED")
         return self.states
 
     def cancel(self, ids):
@@ -58,7 +56,7 @@ class FakeCluster:
 
 
 def slurm_on(cluster, at_once=2):
-    return Slurm(cluster, CPU, at_once, pace=Pace(0, 0, 0))
+    return Slurm(cluster, CPU, at_once, polling=Polling(0, 0, 0))
 
 
 def launch(units, cluster, root, at_once=2):

@@ -12,8 +12,7 @@ import torch
 from filelock import FileLock
 
 import bench
-from bench.running.errand import Errand
-from bench.running.parcel import Parcel
+from bench.running.remote import PickledUnits, RemoteBatch
 from bench.running.workers import Workers
 from bench.store.cache import Store
 from tests.bench.running.toys import Toy, contents, failures, recording_reporter
@@ -104,11 +103,11 @@ def test_each_way_that_a_unit_can_end_in_a_worker(tmp_path):
 
 def test_a_plugin_edited_since_the_plan_fails_its_unit(tmp_path, plugin, monkeypatch):
     unit = train_units(f"{plugin}:Dimmed")[0]
-    errand = Errand(Parcel.pack([unit]), tmp_path, CPU, None, 0)
+    remote = RemoteBatch(PickledUnits.pack([unit]), tmp_path, CPU, None, 0)
     plugin.write_text(PLUGIN.replace("amax", "amin"))
     monkeypatch.delitem(sys.modules, type(unit.defense.build()).__module__)  # As in a new process.
     events = []
-    errand.run(events.append)
+    remote.run(events.append)
     assert [event.kind for event in events] == ["failed"]
     assert "changed while the run was under way" in events[0].text
 

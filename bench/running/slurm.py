@@ -4,25 +4,68 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
+from pydantic import ValidationError
 
 from bench.config.placement import Placement
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit
-from bench.running.backlog import Backlog
-from bench.running.errand import Errand
-from bench.running.launcher import Ends, Finished
-from bench.running.parcel import Parcel
+from bench.running.launcher import Backlog, Ends, UnitEnd
 from bench.running.progress import Reporter
-from bench.running.slurm.cluster import Cluster, RefusedError, Status
-from bench.running.slurm.journal import Journal, Task
-from bench.running.slurm.options import job_options
+from bench.running.remote import Event, PickledUnits, RemoteBatch
+from bench.running.sbatch import Cluster, JobStatus, RefusedError, job_options
 from bench.store.cache import Store
 from bench.store.units import Unit
 from reports.records.sealed import digest
+
+if TYPE_CHECKING:
+    from submitit.helpers import DelayedSubmission
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._read = 0
+
+    def append(self, event: Event) -> None:
+        with self.path.open("ab") as file:
+            file.write(event.line())
+
+    def news(self) -> list[Event]:
+        with self.path.open("rb") as file:
+            file.seek(self._read)
+            *lines, unfinished = file.read().split(b"\n")
+            self._read = file.tell() - len(unfinished)
+        events = []
+        for line in lines:
+            with suppress(ValidationError):  # A job was killed in the middle of it.
+                events.append(Event.model_validate_json(line))
+        return events
+
+
+@dataclass(frozen=True)
+class JobTask:
+    """What a job runs."""
+
+    remote: RemoteBatch
+    journal: Path
+    threads: int
+
+    def __call__(self) -> None:
+        torch.set_num_threads(self.threads)
+        self.remote.run(Journal(self.journal).append)
+
+    def checkpoint(self) -> "DelayedSubmission":
+        """submitit requeues a task that has this. The units keep their own checkpoints."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
 
 JOBS_AT_ONCE = 16
 MAX_RESUBMISSIONS = 3
@@ -35,7 +78,7 @@ ORDINARY_WAITS = ("None", "Priority", "Resources", "BeginTime")
 
 
 @dataclass(frozen=True)
-class Pace:
+class Polling:
     """In seconds."""
 
     read_journals: float = 1
@@ -50,7 +93,7 @@ class Slurm:
     device: torch.device
     at_once: int
     compile: bool | None = None
-    pace: Pace = field(default_factory=Pace)
+    polling: Polling = field(default_factory=Polling)
 
     @classmethod
     def of(cls, placement: Placement) -> "Slurm":
@@ -67,12 +110,12 @@ class Slurm:
         return f"{self.device.type} on Slurm, up to {self.at_once} jobs at once: {options}"
 
     def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
-        Parcel.pack(units)  # What cannot be sent is refused before any work.
-        campaign = Campaign(self, units, store, reporter)
+        PickledUnits.pack(units)  # What cannot be sent is refused before any work.
+        run = SlurmRun(self, units, store, reporter)
         try:
-            yield from campaign.run()
+            yield from run.run()
         finally:
-            campaign.cancel()
+            run.cancel()
 
 
 def job_of(unit: Unit) -> str:
@@ -81,34 +124,34 @@ def job_of(unit: Unit) -> str:
 
 
 @dataclass
-class Submitted:
+class SlurmJob:
     id: str
     units: dict[str, Unit]
     journal: Journal
-    status: Status = field(default_factory=lambda: Status("PENDING"))
+    status: JobStatus = field(default_factory=lambda: JobStatus("PENDING"))
     since: float = 0.0
     """When it was first seen in this status."""
     under_way: str | None = None
-    unseen: dict[str, Finished] = field(default_factory=dict)
+    unseen: dict[str, UnitEnd] = field(default_factory=dict)
     """Units that it has ended, until their files show here."""
 
 
-class Campaign:
+class SlurmRun:
     def __init__(
         self, slurm: Slurm, units: Sequence[Unit], store: Store, reporter: Reporter
     ) -> None:
         self.slurm, self.store, self.reporter = slurm, store, reporter
         self.backlog = Backlog(units, job_of)
-        self.jobs: list[Submitted] = []
+        self.jobs: list[SlurmJob] = []
         self.resubmissions: Counter[str] = Counter()
         self.room = slurm.at_once
 
-    def run(self) -> Iterator[Finished]:
+    def run(self) -> Iterator[UnitEnd]:
         asked = time.monotonic()
         self._submit_ready()
         while self.jobs:
-            time.sleep(self.slurm.pace.read_journals)
-            if time.monotonic() - asked >= self.slurm.pace.ask_slurm:
+            time.sleep(self.slurm.polling.read_journals)
+            if time.monotonic() - asked >= self.slurm.polling.ask_slurm:
                 self._update_statuses()
                 asked = time.monotonic()
             for job in list(self.jobs):
@@ -137,29 +180,29 @@ class Campaign:
                 more = f", and {len(batch) - 1} more" if len(batch) > 1 else ""
                 self.reporter.say(f"Slurm job {job.id}: {batch[0].title}{more}")
 
-    def _submit(self, batch: Sequence[Unit]) -> Submitted:
+    def _submit(self, batch: Sequence[Unit]) -> SlurmJob:
         slurm, layout = self.slurm, self.store.layout
         (logs := layout.logs.absolute() / "slurm").mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs))
         (journal := folder / "events.jsonl").touch()
-        parcel, root = Parcel.pack(batch), layout.root.absolute()
-        errand = Errand(parcel, root, slurm.device, slurm.compile, SECONDS_BETWEEN_REPORTS)
-        task = Task(errand, journal, int(slurm.cluster.options["cpus-per-task"]))
+        pickled, root = PickledUnits.pack(batch), layout.root.absolute()
+        remote = RemoteBatch(pickled, root, slurm.device, slurm.compile, SECONDS_BETWEEN_REPORTS)
+        task = JobTask(remote, journal, int(slurm.cluster.options["cpus-per-task"]))
         units = {unit.key: unit for unit in batch}
-        return Submitted(slurm.cluster.submit(task, folder), units, Journal(journal))
+        return SlurmJob(slurm.cluster.submit(task, folder), units, Journal(journal))
 
     def _update_statuses(self) -> None:
         if (statuses := self.slurm.cluster.statuses()) is None:
             return
         for job in self.jobs:
-            status = statuses.get(job.id, Status(FORGOTTEN))
+            status = statuses.get(job.id, JobStatus(FORGOTTEN))
             if status == job.status or (status.state == FORGOTTEN and job.status.state in OVER):
                 continue
             job.status, job.since = status, time.monotonic()
             if status.state == "PENDING" and status.reason not in ORDINARY_WAITS:
                 self.reporter.say(f"Slurm job {job.id} is waiting: {status.reason}")
 
-    def _follow(self, job: Submitted) -> Iterator[Finished]:
+    def _follow(self, job: SlurmJob) -> Iterator[UnitEnd]:
         for event in job.journal.news():
             # A requeued job goes through the units that it has ended once more.
             if event.key and not self.backlog.unfinished([job.units[event.key]]):
@@ -175,13 +218,13 @@ class Campaign:
                 del job.unseen[end.unit.key]
                 yield self._ended(end)
         left = self.backlog.unfinished(job.units.values())
-        waited = time.monotonic() - job.since >= self.slurm.pace.shared_disk_lag
+        waited = time.monotonic() - job.since >= self.slurm.polling.shared_disk_lag
         if not left or (job.status.state in OVER and waited):
             self.jobs.remove(job)
             if left:
                 yield from self._settle(job, left)
 
-    def _settle(self, job: Submitted, left: list[Unit]) -> Iterator[Finished]:
+    def _settle(self, job: SlurmJob, left: list[Unit]) -> Iterator[UnitEnd]:
         """A job is over, and these units are not."""
         state = job.status.state
         if state in INTERRUPTED and self.resubmissions[left[0].key] < MAX_RESUBMISSIONS:
@@ -198,9 +241,9 @@ class Campaign:
             why = f"its Slurm job {job.id} ended as {state} with no log; can nodes see {folder}?"
         for unit in blamed:
             if self.backlog.unfinished([unit]):
-                yield self._ended(Finished(unit, why))
+                yield self._ended(UnitEnd(unit, why))
         self.backlog.put_back(left)
 
-    def _ended(self, end: Finished) -> Finished:
+    def _ended(self, end: UnitEnd) -> UnitEnd:
         self.backlog.end(end.unit, failed=end.failure is not None)
         return end

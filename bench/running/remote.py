@@ -1,20 +1,64 @@
-"""Work for another process, and the events by which that process reports back."""
+"""Units sent to another process, and the events by which that process reports back."""
 
 import os
+import pickle
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import cloudpickle
 import torch
 from pydantic import BaseModel
 
-from bench.running.launcher import Finished, attempt
-from bench.running.parcel import Parcel
+from bench.errors import InputError
+from bench.plugins.files import MODULE_PREFIX, load_module
+from bench.running.launcher import UnitEnd, attempt
 from bench.running.progress import Reporter
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
+
+
+@dataclass(frozen=True)
+class PickledUnits:
+    keys: list[str]
+    pickled: bytes
+    import_path: list[str]
+    plugin_files: dict[str, Path]
+    """By the name of their module."""
+
+    @classmethod
+    def pack(cls, units: Sequence[Unit]) -> "PickledUnits":
+        try:
+            # Unlike pickle, it sends the classes of a script or a notebook whole.
+            pickled = cloudpickle.dumps(list(units))
+        except (pickle.PicklingError, TypeError) as error:
+            raise InputError(
+                f"A class or function that you gave cannot be sent to another process ({error}). "
+                "Put it in a file of its own, or use one worker."
+            ) from error
+        files = {
+            name: Path(str(module.__file__))
+            for name, module in list(sys.modules.items())
+            if name.startswith(MODULE_PREFIX)
+        }
+        return cls([unit.key for unit in units], pickled, list(sys.path), files)
+
+    def open(self) -> list[Unit]:
+        sys.path += [folder for folder in self.import_path if folder not in sys.path]
+        files = self.plugin_files
+
+        class Unpickler(pickle.Unpickler):
+            def find_class(self, module: str, name: str) -> Any:
+                if module in files:
+                    load_module(files[module], module)
+                return super().find_class(module, name)
+
+        units: list[Unit] = Unpickler(BytesIO(self.pickled)).load()
+        return units
 
 
 class Event(BaseModel):
@@ -27,7 +71,7 @@ class Event(BaseModel):
     def line(self) -> bytes:
         return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
-    def relay(self, units: Mapping[str, Unit], reporter: Reporter) -> Finished | None:
+    def relay(self, units: Mapping[str, Unit], reporter: Reporter) -> UnitEnd | None:
         """Act on it as if it had happened in this process."""
         match self.kind:
             case "started":
@@ -37,17 +81,17 @@ class Event(BaseModel):
             case "said":
                 reporter.say(self.text)
             case "done":
-                return Finished(units[self.key])
+                return UnitEnd(units[self.key])
             case "failed":
-                return Finished(units[self.key], self.text)
+                return UnitEnd(units[self.key], self.text)
             case "disk-error":
                 raise OSError(self.errno, os.strerror(self.errno), *filter(None, [self.text]))
         return None
 
 
 @dataclass(frozen=True)
-class Errand:
-    parcel: Parcel
+class RemoteBatch:
+    units: PickledUnits
     root: Path
     """The store's folder, absolute."""
     device: torch.device
@@ -56,12 +100,12 @@ class Errand:
 
     def run(self, send: Callable[[Event], None]) -> None:
         try:
-            units = self.parcel.open()
+            units = self.units.open()
             store = Store(self.root, lambda text: send(Event(kind="said", text=text)))
             if self.device.type == "cuda":
                 torch.cuda.set_device(self.device)
         except Exception as error:
-            for key in self.parcel.keys:
+            for key in self.units.keys:
                 send(Event(kind="failed", key=key, text=f"it could not be started: {error}"))
             return
         try:

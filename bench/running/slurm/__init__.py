@@ -1,1 +1,0 @@
-"""Sending units to a Slurm cluster."""
