@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from annotated_types import MinLen
 
 from attacks.contract import Attack, Finding, Problem, Proposal
-from attacks.pursuit import Pursuit
 from attacks.settings import Count, incomplete, lowered
+from attacks.survivors import SurvivorTracker
 
 Stage = Literal["apgd-ce", "apgd-t", "fab-t", "square"]
 
@@ -30,7 +30,7 @@ class AutoAttack(Attack):
 }"""
     libraries = ("pyautoattack",)
     norms = ("linf", "l2")
-    dear = True
+    expensive = True
 
     stages: Annotated[tuple[Stage, ...], MinLen(1)] = ("apgd-ce", "apgd-t", "fab-t", "square")
     """The attacks to run, in order."""
@@ -52,19 +52,19 @@ class AutoAttack(Attack):
     def run(self, problem: Problem) -> Proposal:
         from attacks.autoattack_stage import run_stage
 
-        pursuit = Pursuit(problem)
+        tracker = SurvivorTracker(problem)
         findings: list[Finding] = []
         stages = self._stages(problem.model.classes)
-        for stage, rows in pursuit.runs(stages):
+        for stage, rows in tracker.runs(stages):
             images, noticed = run_stage(
-                stage, pursuit, rows, steps=self.steps, targets=self.targets, queries=self.queries
+                stage, tracker, rows, steps=self.steps, targets=self.targets, queries=self.queries
             )
-            pursuit.conclude(rows, images)
+            tracker.conclude(rows, images)
             findings += noticed
             # Shortened gradient stages leave easy images, so Square's gains would prove nothing.
             if stage == "square" == stages[-1] and not self.shortened:
-                findings += _square_gains(int(pursuit.retired[rows].sum()), len(problem.x))
-        proposal = pursuit.proposal()
+                findings += _square_gains(int(tracker.retired[rows].sum()), len(problem.x))
+        proposal = tracker.proposal()
         return Proposal(proposal.images, findings=(*dict.fromkeys(findings), *proposal.findings))
 
     def _stages(self, classes: int) -> tuple[Stage, ...]:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from attacks.contract import Finding
 from attacks.findings import RANDOMISED, ZERO_GRADIENTS
 from attacks.geometry import project
-from attacks.pursuit import Pursuit
+from attacks.survivors import SurvivorTracker
 
 _CHECKS = {
     "randomized defense": RANDOMISED,
@@ -36,7 +36,7 @@ _CHECKS = {
 
 def run_stage(
     stage: str,
-    pursuit: Pursuit,
+    tracker: SurvivorTracker,
     rows: Tensor,
     *,
     steps: int,
@@ -44,13 +44,13 @@ def run_stage(
     queries: int,
 ) -> tuple[Tensor, list[Finding]]:
     """Attack the images at `rows`."""
-    problem = pursuit.problem
+    problem = tracker.problem
     model, x, y = problem.model, problem.x[rows].contiguous(), problem.y[rows].long()
     height, width = x.shape[2:]
     down, across = _padding(height, width) if (stage, problem.norm) == ("square", "l2") else (0, 0)
 
     def scores(images: Tensor) -> Tensor:
-        return pursuit.scores(images[..., :height, :width])
+        return tracker.scores(images[..., :height, :width])
 
     suite = pyautoattack.AutoAttack(
         scores,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
@@ -51,7 +51,11 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Attack(ABC):
-    """An attack's fields are its settings. It only proposes images; the harness scores them."""
+    """An attack's fields are its settings. It only proposes images; the harness scores them.
+
+    The harness calls `held_out` and `name_suffix` while it plans, and then `run` once for each
+    batch of images, in any process and order. Only `run` must be written.
+    """
 
     citation: ClassVar[str] = ""
     """A BibTeX entry."""
@@ -63,10 +67,22 @@ class Attack(ABC):
     bounded: ClassVar[bool] = True
     """False if it ignores ε; it then reports its distortion and joins no worst case."""
     black_box: ClassVar[bool] = False
-    dear: ClassVar[bool] = False
+    expensive: ClassVar[bool] = False
     """True if it is so slow that presets give it fewer images."""
+    dear: ClassVar[bool] = False
+    """Another name for `expensive`; a subclass may set either."""
     batch_independent: ClassVar[bool] = False
     """True if an image's result depends on its own seed and on no other image."""
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        declared = (
+            vars(base)[name]
+            for base in cls.__mro__
+            for name in ("expensive", "dear")
+            if name in vars(base)
+        )
+        cls.expensive = cls.dear = next(declared)
 
     @property
     def shortened(self) -> bool:

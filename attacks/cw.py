@@ -8,7 +8,7 @@ import torch
 from attacks.contract import Attack, Problem, Proposal
 from attacks.findings import NAN_GRADIENTS
 from attacks.geometry import IMAGE_AXES
-from attacks.margins import deciding_scores, margin, safe_margin
+from attacks.margins import margin, safe_margin
 from attacks.settings import Count, NonNegative, Positive, changed, lowered
 
 _SHRINK = 1 - 1e-6  # keeps the inverse tanh of a black or white pixel finite
@@ -53,13 +53,13 @@ class CarliniWagner(Attack):
             logits = model.member_logits(images)
             distortion = (images - x).square().sum(IMAGE_AXES)
             # The nearest of a randomised model's mistakes would be the luckiest, so keep the last.
-            if model.draws == 1:
-                better = (safe_margin(logits, y, model.rule) < 0) & (distortion < least)
+            if not model.randomised:
+                better = (safe_margin(logits, y, model.combiner) < 0) & (distortion < least)
                 nearest = torch.where(better.view(-1, 1, 1, 1), images.detach(), nearest)
                 least = torch.where(better, distortion.detach(), least)
             if step == self.steps:
                 break
-            lead = margin(deciding_scores(logits, model.rule), y)
+            lead = margin(model.combiner.deciding_scores(logits), y)
             loss = distortion + self.constant * (lead + self.confidence).clamp(min=0)
             (gradient,) = torch.autograd.grad(loss.sum(), free)
             all_finite &= gradient.sum().isfinite()

@@ -1,14 +1,13 @@
 """Directions, projections and random starts in the L∞ and L2 balls."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from attacks.contract import Norm
-from attacks.steps import clip_to_box
 
 IMAGE_AXES = (1, 2, 3)
 _TINY = torch.finfo(torch.float32).tiny
@@ -33,6 +32,11 @@ def steepest(gradient: Tensor, norm: Norm) -> Tensor:
     return gradient / lengths(gradient).clamp(min=_TINY)
 
 
+def clip_to_box(candidate: Tensor, x: Tensor, eps: float) -> Tensor:
+    """The image nearest to `candidate` in [0, 1] and within L∞ distance `eps` of `x`."""
+    return torch.clamp(candidate, x - eps, x + eps).clamp_(0, 1)
+
+
 def project(candidate: Tensor, x: Tensor, eps: float, norm: Norm) -> Tensor:
     """Bring `candidate` within `eps` of `x` and into [0, 1]."""
     if norm == "linf":
@@ -41,7 +45,7 @@ def project(candidate: Tensor, x: Tensor, eps: float, norm: Norm) -> Tensor:
     return (x + change * (eps / lengths(change).clamp(min=_TINY)).clamp(max=1)).clamp_(0, 1)
 
 
-class Dice:
+class RandomStreams:
     """A random stream for each image, so that its draws depend on its own seed alone."""
 
     def __init__(self, seeds: Sequence[int]) -> None:
@@ -60,3 +64,36 @@ class Dice:
             radius = self.uniform(rows, (1, 1, 1)) ** (1 / math.prod(x.shape[1:]))
             change = radius * steepest(gaussian, norm)
         return project(x + eps * change, x, eps, norm)
+
+
+def sign_ascent(
+    objective: Callable[[Tensor], Tensor],
+    x: Tensor,
+    *,
+    eps: float,
+    step_size: float,
+    steps: int,
+    momentum: float = 0.0,
+    start: Tensor | None = None,
+) -> Tensor:
+    """Raise a scalar objective within the L∞ ball; momentum sums L1-normalised gradients.
+
+    It never waits for the device, so that training can use it.
+    """
+    current = x if start is None else clip_to_box(start, x, eps)
+    velocity = torch.zeros_like(x)
+    for _ in range(steps):
+        current = current.detach().requires_grad_()
+        with torch.enable_grad():
+            (gradient,) = torch.autograd.grad(objective(current), current)
+        if momentum:
+            size = gradient.abs().sum((1, 2, 3), keepdim=True)
+            velocity = momentum * velocity + gradient / size.clamp(min=torch.finfo(x.dtype).tiny)
+            gradient = velocity
+        current = clip_to_box(current.detach() + step_size * gradient.sign(), x, eps)
+    return current.detach()
+
+
+def jitter(x: Tensor, eps: float) -> Tensor:
+    """A uniform random start from the global generator."""
+    return x + torch.empty_like(x).uniform_(-eps, eps)

@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from attacks.citations import MADRY
 from attacks.contract import Attack, Problem, Proposal
 from attacks.settings import Count, NonNegative, Positive, changed, lowered
 
 ART = "adversarial-robustness-toolbox"
+MADRY = """@inproceedings{madry2018towards,
+  title = {Towards Deep Learning Models Resistant to Adversarial Attacks},
+  author = {Madry, Aleksander and Makelov, Aleksandar and Schmidt, Ludwig
+            and Tsipras, Dimitris and Vladu, Adrian},
+  booktitle = {International Conference on Learning Representations},
+  year = {2018}
+}"""
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class _ThroughART(Attack):
         restarts: int = 0,
         decay: float | None = None,
     ) -> Proposal:
-        from attacks.art_pgd import SurvivorPGD
+        from attacks.art.pgd import SurvivorPGD
 
         return SurvivorPGD(
             problem, steps=steps, step_size=step_size, restarts=restarts, decay=decay

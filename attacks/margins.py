@@ -2,11 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from attacks import rules
+from attacks.combiners import Combiner
 
 _SLACK = 1e-4
 
@@ -26,23 +24,11 @@ def margin(scores: Tensor, y: Tensor) -> Tensor:
     return score_of(scores, y) - wrong_classes(scores, y).amax(-1)
 
 
-def safe_margin(logits: Tensor, y: Tensor, rule: rules.Rule) -> Tensor:
+def safe_margin(logits: Tensor, y: Tensor, combiner: Combiner) -> Tensor:
     """The real rule's margin, negative only if no member's rounding errors could undo it."""
     logits = logits.detach().float()
     slack = _SLACK * logits.nan_to_num(neginf=0).abs().amax(-1, keepdim=True)
-    return margin(rules.scores(logits.scatter_add(-1, _column(logits, y), slack), rule), y)
-
-
-def deciding_scores(logits: Tensor, rule: rules.Rule) -> Tensor:
-    """Differentiable logits whose largest entry is the real decision, even for a vote.
-
-    Attacks that compare values need these: `rules.soft_scores` rescales each member's lead to
-    one, which keeps a vote's gradients alive but hides all progress towards its boundary.
-    """
-    if rule != "vote":
-        return rules.scores(logits, rule)
-    votes = F.one_hot(logits.argmax(-1), logits.shape[-1]).sum(0).to(logits.dtype)
-    return torch.logaddexp(votes.log(), rules.log_mean_softmax(logits) - math.log(2))
+    return margin(combiner(logits.scatter_add(-1, _column(logits, y), slack)), y)
 
 
 def _column(scores: Tensor, classes: Tensor) -> Tensor:

@@ -9,33 +9,32 @@ from annotated_types import MinLen
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks import rules
+from attacks.combiners import Combiner, gap
 from attacks.contract import Attack, Problem, Proposal
 from attacks.geometry import project, steepest
 from attacks.margins import score_of, wrong_classes
-from attacks.pursuit import Pursuit
 from attacks.settings import Count, Share, changed, incomplete, lowered
+from attacks.survivors import SurvivorTracker
 
-_GAMMA: dict[rules.Rule, float] = {"softmax": 0.2, "vote": 0.8, "logits": 0.0}
 _MOMENTUM = 0.25
 
 
 def mora_loss(
-    logits: Tensor, y: Tensor, rule: rules.Rule, beta: float, target: Tensor | None = None
+    logits: Tensor, y: Tensor, combiner: Combiner, beta: float, target: Tensor | None = None
 ) -> Tensor:
     """The sum over images of what MORA raises, from the members' M×N×k logits."""
-    ensemble = rules.soft_scores(logits, rule)
+    ensemble = combiner.stand_in(logits)
     with torch.no_grad():
         rival = wrong_classes(ensemble, y).argmax(-1) if target is None else target
-        softened = (_GAMMA[rule] * logits).softmax(-1)
+        softened = (combiner.mora_gamma * logits).softmax(-1)
         of_rival = score_of(softened, rival)
         weights = of_rival * (1 + score_of(softened, y) - of_rival)
-        if rule != "logits":
+        if combiner.mora_skips_fooled:
             weights *= logits.argmax(-1) == y
         weights = weights.unsqueeze(-1)
-        temperature = (rules.gap(logits).amax(0) / 10).clamp(min=1)
+        temperature = (gap(logits).amax(0) / 10).clamp(min=1)
     members = (weights * logits).sum(0) / (temperature * (weights.sum(0) + 1e-8))
-    ensemble = ensemble / rules.gap(ensemble).clamp(min=torch.finfo().eps)
+    ensemble = ensemble / gap(ensemble).clamp(min=torch.finfo().eps)
     mixed = beta * members + (1 - beta) * ensemble
     if target is None:
         return F.cross_entropy(mixed, y, reduction="sum")
@@ -57,30 +56,30 @@ class _Reweighing(Attack):
     """Gradient steps in a run."""
 
     def _climb(
-        self, pursuit: Pursuit, rows: Tensor, beta: float, targets: Tensor | None = None
+        self, tracker: SurvivorTracker, rows: Tensor, beta: float, targets: Tensor | None = None
     ) -> None:
-        problem = pursuit.problem
+        problem = tracker.problem
         model, eps, norm = problem.model, problem.eps, problem.norm
         x, y = problem.x[rows], problem.y[rows]
-        current = previous = pursuit.random_start(rows)
+        current = previous = tracker.random_start(rows)
         for step in range(self.steps):
             with torch.enable_grad():
                 leaf = current.detach().requires_grad_()
                 logits = model.member_logits(leaf)
                 target = None if targets is None else targets[rows]
                 (gradient,) = torch.autograd.grad(
-                    mora_loss(logits, y, model.rule, beta, target), leaf
+                    mora_loss(logits, y, model.combiner, beta, target), leaf
                 )
             size = eps * (1 + math.cos(math.pi * step / self.steps))
-            ahead = project(current + size * steepest(pursuit.finite(gradient), norm), x, eps, norm)
+            ahead = project(current + size * steepest(tracker.finite(gradient), norm), x, eps, norm)
             if step:
                 move = (1 - _MOMENTUM) * (ahead - current) + _MOMENTUM * (current - previous)
                 ahead = project(current + move, x, eps, norm)
-            keep = pursuit.retire(rows, current, logits, step, self.steps)
+            keep = tracker.retire(rows, current, logits, step, self.steps)
             rows, x, y, previous, current = (part[keep] for part in (rows, x, y, current, ahead))
             if not len(rows):
                 return
-        pursuit.conclude(rows, current)
+        tracker.conclude(rows, current)
 
 
 @dataclass(frozen=True)
@@ -95,10 +94,10 @@ class MORA(_Reweighing):
         return lowered(self, "steps") or incomplete(self, "betas")
 
     def run(self, problem: Problem) -> Proposal:
-        pursuit = Pursuit(problem)
-        for beta, rows in pursuit.runs(self.betas):
-            self._climb(pursuit, rows, beta)
-        return pursuit.proposal()
+        tracker = SurvivorTracker(problem)
+        for beta, rows in tracker.runs(self.betas):
+            self._climb(tracker, rows, beta)
+        return tracker.proposal()
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ class MultiTargetMORA(_Reweighing):
         with torch.no_grad():
             rivals = wrong_classes(problem.model(problem.x), problem.y)
         ranked = rivals.topk(min(self.targets, problem.model.classes - 1)).indices
-        pursuit = Pursuit(problem)
-        for targets, rows in pursuit.runs(ranked.unbind(1)):
-            self._climb(pursuit, rows, self.beta, targets)
-        return pursuit.proposal()
+        tracker = SurvivorTracker(problem)
+        for targets, rows in tracker.runs(ranked.unbind(1)):
+            self._climb(tracker, rows, self.beta, targets)
+        return tracker.proposal()

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from attacks import rules
+from attacks.combiners import gap
 from attacks.contract import Finding, Problem
 from attacks.findings import NAN_GRADIENTS, RANDOMISED, TRY_BLACK_BOX, ZERO_GRADIENTS
 from attacks.geometry import rescaled, steepest
 from attacks.margins import score_of, wrong_classes
-from attacks.pursuit import Pursuit
+from attacks.survivors import SurvivorTracker
 from attacks.target import Target
 
 _REPEATS, _REPEATED_IMAGES = 8, 16
@@ -53,15 +53,15 @@ def probe(model: Target, x: Tensor, y: Tensor, seeds: Sequence[int]) -> Probe:
     """Check a model on some evaluation images, whether it gets them right or not."""
     logits, gradients = _member_gradients(model, x, y)
     flat = (gradients == 0).flatten(2).all(-1).any(0)
-    saturated = (rules.gap(logits) > _SATURATED_GAP).any(0)
+    saturated = (gap(logits) > _SATURATED_GAP).any(0)
     signs = {
         NAN_GRADIENTS: not gradients.isfinite().all(),
         ZERO_GRADIENTS: flat.float().mean() > _ZERO_SHARE,
         SATURATED: saturated.float().mean() > _SATURATED_SHARE,
-        RANDOMISED: model.draws > 1 or is_randomised(list(model.members), x),
+        RANDOMISED: model.randomised or is_randomised(list(model.members), x),
     }
     findings = [finding for finding, seen in signs.items() if seen]
-    findings += _unbounded_survivors(model, x, y, seeds, rules.scores(logits, model.rule))
+    findings += _unbounded_survivors(model, x, y, seeds, model.combiner(logits))
     measures = {"confidence": float(score_of(logits.softmax(-1), y).mean()), **_cosines(gradients)}
     return Probe(tuple(findings), {k: v for k, v in measures.items() if math.isfinite(v)})
 
@@ -104,9 +104,9 @@ def _unbounded_survivors(
     always_one_class = len(decisions.unique()) == 1 < len(y.unique())
     if always_one_class or not len(rows):
         return []
-    pursuit = Pursuit(Problem(model, x, y, 1.0, "linf", seeds))
-    _climb_freely(pursuit, rows)
-    survivors = int((pursuit.margins[rows] > 0).sum())
+    tracker = SurvivorTracker(Problem(model, x, y, 1.0, "linf", seeds))
+    _climb_freely(tracker, rows)
+    survivors = int((tracker.margins[rows] > 0).sum())
     if survivors <= _UNBOUNDED_SHARE * len(rows):
         return []
     return [
@@ -119,10 +119,10 @@ def _unbounded_survivors(
     ]
 
 
-def _climb_freely(pursuit: Pursuit, rows: Tensor) -> None:
+def _climb_freely(tracker: SurvivorTracker, rows: Tensor) -> None:
     """Push every member towards one wrong class, by ever larger steps, with no budget."""
-    model, y = pursuit.problem.model, pursuit.problem.y
-    current = pursuit.problem.x[rows]
+    model, y = tracker.problem.model, tracker.problem.y
+    current = tracker.problem.x[rows]
     velocity = torch.zeros_like(current)
     for step, size in enumerate(_UNBOUNDED_STEPS):
         with torch.enable_grad():
@@ -131,10 +131,10 @@ def _climb_freely(pursuit: Pursuit, rows: Tensor) -> None:
             rival = wrong_classes(logits.detach().mean(0), y[rows]).argmax(-1)
             lead = score_of(logits, rival) - score_of(logits, y[rows])
             (gradient,) = torch.autograd.grad(lead.sum(), leaf)
-        velocity = velocity / 2 + rescaled(pursuit.finite(gradient))
-        keep = pursuit.retire(rows, current, logits, step, len(_UNBOUNDED_STEPS))
+        velocity = velocity / 2 + rescaled(tracker.finite(gradient))
+        keep = tracker.retire(rows, current, logits, step, len(_UNBOUNDED_STEPS))
         current = (current + size * velocity.sign()).clamp(0, 1)
         rows, current, velocity = rows[keep], current[keep], velocity[keep]
         if not len(rows):
             return
-    pursuit.conclude(rows, current)
+    tracker.conclude(rows, current)

@@ -1,8 +1,11 @@
 """Types for the settings of attacks and defenses, and what makes an attack's weaker."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le
+
+Rule = Literal["softmax", "logits", "vote"]
+"""The built-in combiners, named here so that options can list them without importing torch."""
 
 Count = Annotated[int, Gt(0)]
 Positive = Annotated[float, Gt(0), Le(1e6)]

@@ -27,7 +27,7 @@ class SPSA(Attack):
 }"""
     libraries = (ART,)
     black_box = True
-    dear = True
+    expensive = True
     batch_independent = True
 
     steps: Count = 100
@@ -44,11 +44,11 @@ class SPSA(Attack):
         return lowered(self, "steps", "samples") or changed(self, "delta", "learning_rate")
 
     def run(self, problem: Problem) -> Proposal:
-        return self._query(problem.model, problem, stop_early=problem.model.draws == 1)
+        return self._query(problem.model, problem, stop_early=not problem.model.randomised)
 
     def _query(self, model: Target, problem: Problem, *, stop_early: bool) -> Proposal:
-        from attacks.art_classifier import deciding_classifier
-        from attacks.art_spsa import SPSAAttack
+        from attacks.art.classifier import deciding_classifier
+        from attacks.art.estimated import SPSAAttack
 
         x = problem.x
         attack = SPSAAttack(

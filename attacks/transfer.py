@@ -10,16 +10,22 @@ from annotated_types import MinLen
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks.citations import DVERGE
 from attacks.contract import Attack, Problem
-from attacks.geometry import Dice
+from attacks.geometry import RandomStreams, sign_ascent
 from attacks.margins import margin
 from attacks.settings import Count, incomplete, lowered
-from attacks.steps import sign_ascent
 from attacks.target import Target
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
+DVERGE = """@inproceedings{yang2020dverge,
+  title = {{DVERGE}: Diversifying Vulnerabilities for Enhanced Robust Generation of Ensembles},
+  author = {Yang, Huanrui and Zhang, Jingyang and Dong, Hongliang and Inkawhich, Nathan
+            and Gardner, Andrew and Touchet, Andrew and Wilkes, Wesley and Berry, Heath
+            and Li, Hai},
+  booktitle = {Advances in Neural Information Processing Systems},
+  year = {2020}
+}"""
 _LOSSES: tuple[Loss, ...] = (
     lambda scores, y: F.cross_entropy(scores, y, reduction="sum"),
     lambda scores, y: -margin(scores, y).sum(),
@@ -47,7 +53,7 @@ class Transfer(Attack):
 
     citation = DVERGE
     black_box = True
-    dear = True
+    expensive = True
     batch_independent = True
 
     sizes: Annotated[tuple[Count, ...], MinLen(1)] = (3, 5, 8)
@@ -65,15 +71,15 @@ class Transfer(Attack):
         return self.sizes
 
     def run(self, problem: Problem) -> Tensor:
-        model, dice = problem.model, Dice(problem.seeds)
-        queries = 1 if model.draws == 1 else _RANDOMISED_QUERIES
+        model, streams = problem.model, RandomStreams(problem.seeds)
+        queries = _RANDOMISED_QUERIES if model.randomised else 1
         best, most_mistakes = problem.x.clone(), torch.full_like(problem.y, -1)
         diverse_or_not = [False] * self.restarts + [True]
         for source, loss, diverse in product(problem.held_out, _LOSSES, diverse_or_not):
             rows = (most_mistakes < queries).nonzero().squeeze(1)
             if not len(rows):
                 break
-            version = self._version(problem, rows, dice, source, loss, diverse=diverse)
+            version = self._version(problem, rows, streams, source, loss, diverse=diverse)
             decisions = torch.stack([model.decide(version) for _ in range(queries)])
             mistakes = (decisions != problem.y[rows]).sum(0)
             better = mistakes > most_mistakes[rows]
@@ -85,14 +91,14 @@ class Transfer(Attack):
         self,
         problem: Problem,
         rows: Tensor,
-        dice: Dice,
+        streams: RandomStreams,
         source: Target,
         loss: Loss,
         *,
         diverse: bool,
     ) -> Tensor:
         x, y, eps = problem.x[rows], problem.y[rows], problem.eps
-        draws: Iterator[Tensor] = iter(dice.uniform(rows, (self.steps, 4)).unbind(1))
+        draws: Iterator[Tensor] = iter(streams.uniform(rows, (self.steps, 4)).unbind(1))
 
         def objective(images: Tensor) -> Tensor:
             return loss(source(diversify(images, next(draws)) if diverse else images), y)
@@ -104,5 +110,5 @@ class Transfer(Attack):
             step_size=_STEP_SIZE * eps,
             steps=self.steps,
             momentum=1.0,
-            start=None if diverse else dice.start(rows, x, eps, "linf"),
+            start=None if diverse else streams.start(rows, x, eps, "linf"),
         )

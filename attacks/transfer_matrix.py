@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from attacks.contract import Problem
-from attacks.geometry import Dice, project, steepest
+from attacks.geometry import RandomStreams, project, steepest
 from attacks.settings import Count, lowered
 from attacks.target import Target
 
@@ -33,12 +33,12 @@ class PairwiseTransfer:
 
     def fooled(self, problem: Problem) -> Tensor:
         """M×M×N: whether image n, attacked through member i, fools member j."""
-        model, dice = problem.model, Dice(problem.seeds)
+        model, streams = problem.model, RandomStreams(problem.seeds)
         rows = torch.arange(len(problem.x), device=problem.x.device)
         size = len(model.members)
         fooled = rows.new_zeros((size, size, len(rows)), dtype=torch.bool)
         for _ in range(self.restarts):
-            start = dice.start(rows, problem.x, problem.eps, problem.norm)
+            start = streams.start(rows, problem.x, problem.eps, problem.norm)
             for index, member in enumerate(model.members):
                 source = Target([member], "logits", model.classes, model.draws)
                 images = self._climb(source, start, problem)

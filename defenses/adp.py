@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.rules import log_mean_softmax
+from attacks.combiners import log_mean_softmax
 from attacks.settings import NonNegative
 from defenses.contract import Batch, Defense, Task
 from defenses.gradients import require_pairs

@@ -9,9 +9,9 @@ from annotated_types import Ge
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.citations import DVERGE
+from attacks.geometry import sign_ascent
 from attacks.settings import Count, Positive, Share
-from attacks.steps import sign_ascent
+from attacks.transfer import DVERGE
 from defenses.contract import Batch, Defense, Task
 from defenses.gradients import require_pairs
 from defenses.layers import count_layers, features

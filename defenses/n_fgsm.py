@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from attacks.geometry import jitter
 from attacks.settings import NonNegative, Share
-from attacks.steps import jitter
 from defenses.contract import Batch
 from defenses.vanilla import Vanilla
 

@@ -7,9 +7,9 @@ from typing import ClassVar
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.citations import MADRY
+from attacks.geometry import jitter, sign_ascent
+from attacks.gradient import MADRY
 from attacks.settings import Count, Share
-from attacks.steps import jitter, sign_ascent
 from defenses.contract import Batch
 from defenses.gradients import evaluating
 from defenses.vanilla import Vanilla

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks import rules
+from attacks.combiners import Combiner
 from attacks.contract import Problem
 from attacks.probe import is_randomised
 from attacks.target import Target
@@ -28,10 +28,10 @@ class Verdict:
 
 class Judge:
     def __init__(
-        self, members: Sequence[nn.Module], rule: rules.Rule, classes: int, sample: Tensor
+        self, members: Sequence[nn.Module], rule: str | Combiner, classes: int, sample: Tensor
     ) -> None:
         self.plain = Target(members, rule, classes).to(sample.device)
-        randomised = is_randomised(members, sample)
+        randomised = self.plain.combiner.random or is_randomised(members, sample)
         self.repeats = SCORING_REPEATS if randomised else 1
         self.target = attacked_form(members, rule, classes, GRADIENT_DRAWS if randomised else 1)
         """What attacks see."""
@@ -42,7 +42,7 @@ class Judge:
         logits = [self.plain.member_logits(x) for _ in range(self.repeats)]
         if not all(draw.isfinite().all() for draw in logits):
             raise BenchError("the model gave NaN or infinite logits, which cannot be scored")
-        decisions = torch.stack([rules.scores(draw, self.plain.rule).argmax(-1) for draw in logits])
+        decisions = torch.stack([self.plain.combiner(draw).argmax(-1) for draw in logits])
         counts = F.one_hot(decisions, self.plain.classes).sum(0)
         right = 2 * (decisions == y).sum(0) > self.repeats
         commonest_mistake = counts.scatter(1, y[:, None], -1).argmax(-1)
@@ -52,7 +52,7 @@ class Judge:
 
 
 def attacked_form(
-    members: Sequence[nn.Module], rule: rules.Rule, classes: int, draws: int = 1
+    members: Sequence[nn.Module], rule: str | Combiner, classes: int, draws: int = 1
 ) -> Target:
     return Target([tuned_for_attacks(member) for member in members], rule, classes, draws)
 

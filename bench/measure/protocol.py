@@ -119,13 +119,15 @@ class Protocol:
         return [MatrixRow(unit, self.matrix.changed)]
 
     def _count(self, methods: Sequence[Method[Attack]]) -> int:
-        return self.dear_count if any(method.build().dear for method in methods) else self.count
+        return (
+            self.dear_count if any(method.build().expensive for method in methods) else self.count
+        )
 
     def _budgets(self, methods: Sequence[Method[Attack]]) -> Sequence[float | None]:
         attacks = [method.build() for method in methods]
         if not all(attack.bounded for attack in attacks):
             return [None]
-        return self.dear_budgets if any(attack.dear for attack in attacks) else self.budgets
+        return self.dear_budgets if any(attack.expensive for attack in attacks) else self.budgets
 
     def _has_norm(self, method: Method[Attack]) -> bool:
         attack = method.build()

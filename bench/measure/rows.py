@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from attacks.convergence import unconverged
+from attacks.findings import unconverged
 from bench.config.settings import as_json, set_flags
 from bench.measure.chunked import ChunkedUnit, Columns, Measured
 from bench.measure.subject import Subject

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from attacks.rules import Rule
+from attacks.settings import Rule
 from bench.data import DataFacts, DataSource, choose_images, load
 from bench.measure.weights import Weights
 from bench.train.batches import to_float

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from attacks import rules
+from attacks.combiners import Combined, Combiner
+from bench.errors import InputError
 
 
 class Normalizer(nn.Module):
@@ -46,19 +47,24 @@ class Member(nn.Module):
         return logits.float() if logits.dtype == torch.bfloat16 else logits
 
 
-class Ensemble(nn.Module):
-    """Members that return logits, combined by `softmax`, `logits` or `vote`.
+class Ensemble(Combined):
+    """Members, and the way in which they reach one decision. Calling it gives N×k scores.
 
-    It returns the log of the mean softmax, the mean logits, or the votes.
+    Args:
+        members: Modules from images in [0, 1] to logits.
+        rule: "softmax" for the log of the mean softmax, "logits" for the mean logits, "vote" for
+            the votes, or a `Combiner`.
     """
 
-    def __init__(self, members: Sequence[nn.Module], rule: rules.Rule = "softmax") -> None:
-        super().__init__()
-        self.members = nn.ModuleList(members)
-        self.rule: rules.Rule = rule
+    def __init__(self, members: Sequence[nn.Module], rule: str | Combiner = "softmax") -> None:
+        try:
+            super().__init__(members, rule)
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     def forward(self, x: Tensor) -> Tensor:
-        return rules.scores(torch.stack([member(x) for member in self.members]), self.rule)
+        scores: Tensor = self.combiner(torch.stack([member(x) for member in self.members]))
+        return scores
 
 
 def make_leaky(network: nn.Module, slope: float) -> None:

@@ -112,7 +112,7 @@ def find_class(contract: type, reference: Any, also: Sequence[str] = ()) -> tupl
 
 def load_class(contract: type, origin: Origin) -> Any:
     if contract is Attack and origin.name.startswith(ART_PREFIX):
-        from attacks.art_by_name import art_attack
+        from attacks.art.by_name import art_attack
 
         try:
             return art_attack(origin.name.removeprefix(ART_PREFIX))
@@ -123,7 +123,7 @@ def load_class(contract: type, origin: Origin) -> Any:
 
 def _find(contract: type, reference: Any, also: Sequence[str]) -> Origin:
     if contract is Attack and isinstance(reference, str) and reference[:4].lower() == ART_PREFIX:
-        from attacks.art_by_name import art_attack_names, art_class_names
+        from attacks.art.by_name import art_attack_names, art_class_names
 
         # One that ART has and we cannot run is refused with its reason when it loads.
         known = names.find(reference[4:], art_class_names())

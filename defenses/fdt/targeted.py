@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.steps import jitter, sign_ascent
+from attacks.geometry import jitter, sign_ascent
 from defenses.contract import Precomputed, TrainingSet
 from defenses.fdt.allocation import partition
 

@@ -6,7 +6,7 @@ import pytest
 from art.attacks.evasion import DeepFool
 from pydantic import TypeAdapter
 
-from attacks.art_by_name import art_attack, art_attack_names
+from attacks.art.by_name import art_attack, art_attack_names
 from tests.attacks.support import (
     broken,
     codes,

@@ -8,11 +8,8 @@ import torch
 from torch import nn
 
 from attacks.autoattack import AutoAttack
-from attacks.margins import deciding_scores
-from attacks.rules import scores
 from attacks.target import Target
 from tests.attacks.support import (
-    RULES,
     broken,
     codes,
     count_images,
@@ -113,12 +110,6 @@ def test_square_beating_the_gradient_stages_is_a_finding():
     problem.model.members[0].register_forward_pre_hook(lambda _, inputs: inputs[0].detach())
     problem = replace(problem, x=problem.x[near], y=problem.y[near])
     assert "square-beats-gradients" in codes(AutoAttack().run(problem))
-
-
-@pytest.mark.parametrize("rule", RULES)
-def test_deciding_scores_pick_what_the_rule_picks(rule):
-    logits = 3 * torch.randn(4, 500, 5, generator=torch.Generator().manual_seed(0))
-    assert torch.equal(deciding_scores(logits, rule).argmax(-1), scores(logits, rule).argmax(-1))
 
 
 def test_breaks_a_vote_that_its_softmax_would_not():

@@ -2,7 +2,7 @@ import pytest
 import torch
 from art.estimators.classification import BlackBoxClassifier
 
-from attacks.art_spsa import SPSAAttack
+from attacks.art.estimated import SPSAAttack
 from attacks.contract import Problem
 from attacks.gradient import PGD
 from attacks.margins import margin

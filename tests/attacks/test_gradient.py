@@ -7,11 +7,11 @@ from art.attacks import evasion
 from art.estimators.classification import PyTorchClassifier
 from torch import nn
 
-from attacks.art_classifier import Classifier
-from attacks.convergence import unconverged
-from attacks.geometry import Dice
+from attacks.art.classifier import Classifier
+from attacks.findings import unconverged
+from attacks.geometry import RandomStreams
 from attacks.gradient import BIM, FGSM, MIM, PGD
-from attacks.pursuit import Pursuit
+from attacks.survivors import SurvivorTracker
 from attacks.target import Target
 from tests.attacks.support import (
     RULES,
@@ -104,9 +104,9 @@ def test_a_few_stragglers_raise_no_alarm():
 def test_an_image_on_the_boundary_is_kept_but_not_retired():
     problem, _ = linear_problem()
     problem = replace(problem, y=torch.zeros_like(problem.y))
-    pursuit, rows = Pursuit(problem), torch.arange(2)
+    tracker, rows = SurvivorTracker(problem), torch.arange(2)
     logits = torch.tensor([[[5.0, 5.00001], [5.0, 5.1]]])
-    assert pursuit.retire(rows, problem.x[:2], logits, 1, 50).tolist() == [True, False]
+    assert tracker.retire(rows, problem.x[:2], logits, 1, 50).tolist() == [True, False]
 
 
 def test_averaged_draws_are_not_misled_by_lucky_passes():
@@ -124,6 +124,6 @@ def test_averaged_draws_are_not_misled_by_lucky_passes():
 @pytest.mark.parametrize(("norm", "order"), [("linf", np.inf), ("l2", 2)])
 def test_random_starts_are_uniform_in_the_ball(norm, order):
     x = torch.full((2000, 1, 1, 2), 0.5)
-    change = (Dice(range(2000)).start(torch.arange(2000), x, 0.1, norm) - x).flatten(1)
+    change = (RandomStreams(range(2000)).start(torch.arange(2000), x, 0.1, norm) - x).flatten(1)
     assert (change.norm(order, dim=1) < 0.05).float().mean() == pytest.approx(0.25, abs=0.03)
     assert change.mean(0).abs().max() < 0.005

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from attacks.contract import Problem
-from attacks.convergence import unconverged
+from attacks.findings import unconverged
 from attacks.gradient import PGD
 from attacks.mora import MORA, MultiTargetMORA
 from attacks.target import Target

@@ -11,7 +11,7 @@ from art.estimators.classification import PyTorchClassifier
 from pyautoattack import AutoAttack
 
 import bench
-from attacks.geometry import Dice
+from attacks.geometry import RandomStreams
 from bench.models.builtin import ARCHITECTURES
 from bench.models.ensemble import Member
 from bench.models.weight_files import read_states
@@ -25,10 +25,10 @@ def nothing(model, x, y, eps):
 
 def pgd(model, x, y, eps):
     """From the random starts that ours has, so that their luck does not decide the survivors."""
-    dice = Dice([derive_seed(0, "attack", index) for index in range(len(x))])
+    streams = RandomStreams([derive_seed(0, "attack", index) for index in range(len(x))])
 
     def start(images, pixels, *_):
-        return eps * (2 * dice.uniform(torch.arange(images), [pixels]).numpy() - 1)
+        return eps * (2 * streams.uniform(torch.arange(images), [pixels]).numpy() - 1)
 
     loss = torch.nn.CrossEntropyLoss()
     classifier = PyTorchClassifier(model, loss, (3, 32, 32), 10, clip_values=(0, 1))

@@ -1,4 +1,4 @@
-"""Any of ART's evasion attacks, by its class name. Importing this module imports ART."""
+"""Any of ART's evasion attacks, by its class name."""
 
 import inspect
 import re
@@ -14,12 +14,12 @@ from art.attacks import EvasionAttack, evasion
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks.art_classifier import ART_NORMS, Classifier
+from attacks.art.classifier import ART_NORMS, Classifier
 from attacks.contract import Attack, Norm, Problem, Proposal
 from attacks.geometry import project
 from attacks.gradient import ART
-from attacks.pursuit import Pursuit
 from attacks.settings import changed, lowered
+from attacks.survivors import SurvivorTracker
 
 # These pass ART's own test of the estimator, and would fail or mean nothing only later.
 _UNSUITABLE = {
@@ -73,10 +73,10 @@ class _ByName(Attack):
 
     @torch.enable_grad()
     def run(self, problem: Problem) -> Proposal:
-        pursuit, x, classes = Pursuit(problem), problem.x, problem.model.classes
+        tracker, x, classes = SurvivorTracker(problem), problem.x, problem.model.classes
 
         def outputs(images: Tensor) -> Tensor:
-            scores = pursuit.scores(images)
+            scores = tracker.scores(images)
             return scores.softmax(-1) if self.art_name in _NEED_PROBABILITIES else scores
 
         attack = self._make(Classifier(outputs, x, classes), float(problem.eps), problem.norm)
@@ -86,8 +86,8 @@ class _ByName(Attack):
             with np.errstate(all="ignore"):  # a NaN image is never kept, so numpy need not warn
                 found = attack.generate(x=x[rows].cpu().numpy(), y=labels[rows].cpu().numpy())
             images = torch.from_numpy(found).to(x)
-            pursuit.conclude(rows, project(images, x[rows], problem.eps, problem.norm))
-        return Proposal(pursuit.images, findings=pursuit.proposal().findings)
+            tracker.conclude(rows, project(images, x[rows], problem.eps, problem.norm))
+        return Proposal(tracker.images, findings=tracker.proposal().findings)
 
     def _make(self, classifier: Classifier, eps: float, norm: Norm) -> EvasionAttack:
         taken = _parameters(self.art_name)
@@ -124,7 +124,7 @@ def art_attack(name: str) -> type[Attack]:
         "__module__": __name__,
         "art_name": name,
         "black_box": name in _BLACK_BOX,
-        "dear": name in _BLACK_BOX,
+        "expensive": name in _BLACK_BOX,
     }
     return make_dataclass(
         f"ART{name}", settings, bases=(_ByName,), namespace=namespace, frozen=True

@@ -8,16 +8,14 @@ import torch
 from torch import Tensor
 
 from attacks.contract import Problem, Proposal
-from attacks.convergence import is_late
-from attacks.findings import NAN_GRADIENTS
-from attacks.geometry import Dice
-from attacks.margins import deciding_scores, safe_margin
-from attacks.target import Target
+from attacks.findings import NAN_GRADIENTS, is_late
+from attacks.geometry import RandomStreams
+from attacks.margins import safe_margin
 
 Run = TypeVar("Run")
 
 
-class Pursuit:
+class SurvivorTracker:
     """Each image's best candidate so far. `rows` always index the problem's images."""
 
     def __init__(self, problem: Problem) -> None:
@@ -27,7 +25,7 @@ class Pursuit:
         self.retired = torch.zeros_like(problem.y, dtype=torch.bool)
         self._late = torch.zeros_like(self.retired)
         self._all_finite = self.retired.new_ones(())
-        self._dice = Dice(problem.seeds)
+        self._streams = RandomStreams(problem.seeds)
 
     def runs(self, runs: Iterable[Run]) -> Iterator[tuple[Run, Tensor]]:
         """Each run with the rows that are still standing, until none is."""
@@ -39,7 +37,7 @@ class Pursuit:
 
     def random_start(self, rows: Tensor) -> Tensor:
         problem = self.problem
-        return self._dice.start(rows, problem.x[rows], problem.eps, problem.norm)
+        return self._streams.start(rows, problem.x[rows], problem.eps, problem.norm)
 
     def finite(self, gradient: Tensor) -> Tensor:
         """The gradient with zeros for NaN and infinities, which the proposal then reports."""
@@ -51,7 +49,7 @@ class Pursuit:
         model = self.problem.model
         if images.requires_grad:
             images.register_hook(self.finite)
-        return deciding_scores(model.member_logits(images).float(), model.rule)
+        return model.combiner.deciding_scores(model.member_logits(images).float())
 
     def retire(
         self, rows: Tensor, images: Tensor, logits: Tensor, step: int, steps: int
@@ -61,9 +59,9 @@ class Pursuit:
         Returns an index of those to go on with, which copies nothing while that is all of them.
         """
         model = self.problem.model
-        if model.draws > 1:
+        if model.randomised:
             return slice(None)
-        margins = safe_margin(logits, self.problem.y[rows], model.rule)
+        margins = safe_margin(logits, self.problem.y[rows], model.combiner)
         fell = margins < 0
         if not fell.any():
             return slice(None)
@@ -81,16 +79,14 @@ class Pursuit:
         A randomised model's images retire only here, and only if they fool it on every draw.
         """
         model, y = self.problem.model, self.problem.y[rows]
-        once = Target(list(model.members), model.rule, model.classes) if model.draws > 1 else model
-        draws = torch.stack(
-            [safe_margin(once.member_logits(images), y, model.rule) for _ in range(model.draws)]
-        )
+        logits = (model.member_logits(images, draws=1) for _ in range(model.draws))
+        draws = torch.stack([safe_margin(draw, y, model.combiner) for draw in logits])
         margins, fell = draws.mean(0), (draws < 0).all(0)
         better = fell | (margins < self.margins[rows])
         self.images[rows[better]] = images[better]
         self.margins[rows[better]] = margins[better]
         self.retired[rows] = fell
-        self._late[rows] = fell & (model.draws == 1)
+        self._late[rows] = fell & (not model.randomised)
 
     def proposal(self) -> Proposal:
         findings = () if self._all_finite else (NAN_GRADIENTS,)

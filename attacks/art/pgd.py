@@ -7,27 +7,26 @@ from art.attacks.evasion import ProjectedGradientDescentPyTorch
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks import rules
-from attacks.art_classifier import ART_NORMS, Classifier
+from attacks.art.classifier import ART_NORMS, Classifier
 from attacks.contract import Problem, Proposal
 from attacks.geometry import rescaled
-from attacks.pursuit import Pursuit
+from attacks.survivors import SurvivorTracker
 
 
 class _WatchedClassifier(Classifier):
     """Keeps the members' logits of its last pass, and sees NaN before ART zeroes it."""
 
-    def __init__(self, pursuit: Pursuit) -> None:
-        self._pursuit = pursuit
-        super().__init__(self._soft_scores, pursuit.problem.x, pursuit.problem.model.classes)
+    def __init__(self, tracker: SurvivorTracker) -> None:
+        self._tracker = tracker
+        super().__init__(self._soft_scores, tracker.problem.x, tracker.problem.model.classes)
 
     def _soft_scores(self, x: Tensor) -> Tensor:
-        model = self._pursuit.problem.model
+        model = self._tracker.problem.model
         self.member_logits = model.member_logits(x)
-        return rules.soft_scores(self.member_logits, model.rule)
+        return model.combiner.stand_in(self.member_logits)
 
     def loss_gradient(self, x: Tensor, y: Tensor, **_: Any) -> Tensor:
-        return rescaled(self._pursuit.finite(super().loss_gradient(x, y)))
+        return rescaled(self._tracker.finite(super().loss_gradient(x, y)))
 
 
 class SurvivorPGD(ProjectedGradientDescentPyTorch):  # type: ignore[misc]
@@ -45,9 +44,9 @@ class SurvivorPGD(ProjectedGradientDescentPyTorch):  # type: ignore[misc]
         restarts: int = 0,
         decay: float | None = None,
     ) -> None:
-        self._pursuit = Pursuit(problem)
+        self._tracker = SurvivorTracker(problem)
         super().__init__(
-            _WatchedClassifier(self._pursuit),
+            _WatchedClassifier(self._tracker),
             norm=ART_NORMS[problem.norm],
             # ART refuses numpy's floats, and a step of zero.
             eps=float(problem.eps),
@@ -60,27 +59,27 @@ class SurvivorPGD(ProjectedGradientDescentPyTorch):  # type: ignore[misc]
 
     @torch.enable_grad()
     def propose(self) -> Proposal:
-        pursuit = self._pursuit
-        for _, rows in pursuit.runs(range(max(1, self.num_random_init))):
+        tracker = self._tracker
+        for _, rows in tracker.runs(range(max(1, self.num_random_init))):
             self._climb(rows)
-        return pursuit.proposal()
+        return tracker.proposal()
 
     def _climb(self, rows: Tensor) -> None:
-        pursuit, problem = self._pursuit, self._pursuit.problem
+        tracker, problem = self._tracker, self._tracker.problem
         x, labels = problem.x[rows], F.one_hot(problem.y[rows], problem.model.classes)
-        current = pursuit.random_start(rows) if self.num_random_init else x
+        current = tracker.random_start(rows) if self.num_random_init else x
         momentum = torch.zeros_like(x)
         for step in range(self.max_iter):
             following = self._compute_pytorch(
                 current, x, labels, None, self.eps, self.eps_step, False, momentum
             )
-            keep = pursuit.retire(rows, current, self.estimator.member_logits, step, self.max_iter)
+            keep = tracker.retire(rows, current, self.estimator.member_logits, step, self.max_iter)
             rows, x, labels, current, momentum = (
                 tensor[keep] for tensor in (rows, x, labels, following, momentum)
             )
             if not len(rows):
                 return
-        pursuit.conclude(rows, current)
+        tracker.conclude(rows, current)
 
     @staticmethod
     def _projection(values: Tensor, eps: float, norm_p: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""An ensemble as an ART estimator. Importing this module imports ART, which takes seconds."""
+"""An ensemble as an ART estimator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from attacks.contract import Norm
-from attacks.margins import deciding_scores
 from attacks.target import Target
 
 Array = NDArray[np.float32]
@@ -55,5 +54,5 @@ class Classifier(PyTorchClassifier):  # type: ignore[misc]
 def deciding_classifier(model: Target, x: Tensor) -> Classifier:
     """An estimator whose predictions are the ensemble's real decisions."""
     return Classifier(
-        lambda images: deciding_scores(model.member_logits(images), model.rule), x, model.classes
+        lambda images: model.combiner.deciding_scores(model.member_logits(images)), x, model.classes
     )

@@ -11,11 +11,10 @@ from art.estimators.classification import ClassifierMixin
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attacks.art_classifier import Array
-from attacks.convergence import is_late
-from attacks.geometry import Dice
+from attacks.art.classifier import Array
+from attacks.findings import is_late
+from attacks.geometry import RandomStreams, clip_to_box
 from attacks.margins import margin
-from attacks.steps import clip_to_box
 
 _PAIRS_AT_ONCE = 64
 _CLEARLY_WRONG = -1e-3  # a margin that rounding errors cannot undo
@@ -57,7 +56,7 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
 
     def generate(self, x: Array, y: NDArray[np.int64], *, seeds: Sequence[int], **_: Any) -> Array:
         """Attack images in [0, 1], given their class indices and a seed for each."""
-        clean, labels, dice = torch.tensor(x), torch.tensor(y), Dice(seeds)
+        clean, labels, streams = torch.tensor(x), torch.tensor(y), RandomStreams(seeds)
         result, moving = clean.clone(), clean.clone()
         optimiser = torch.optim.Adam([moving], lr=self.learning_rate)
         moving.grad = torch.zeros_like(moving)
@@ -65,7 +64,7 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
         self.late = torch.zeros(len(clean), dtype=torch.bool)
         for step in range(1, self.max_iter + 1):
             for group in rows.split(max(1, self.batch_size // self.samples)):
-                moving.grad[group] = self._estimate(moving[group], labels[group], dice, group)
+                moving.grad[group] = self._estimate(moving[group], labels[group], streams, group)
             optimiser.step()
             moving.copy_(clip_to_box(moving, clean, self.eps))
             result[rows] = moving[rows]
@@ -77,11 +76,13 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
                     break
         return result.numpy()
 
-    def _estimate(self, images: Tensor, labels: Tensor, dice: Dice, rows: Tensor) -> Tensor:
+    def _estimate(
+        self, images: Tensor, labels: Tensor, streams: RandomStreams, rows: Tensor
+    ) -> Tensor:
         pairs, total = self.samples // 2, torch.zeros_like(images)
         for done in range(0, pairs, _PAIRS_AT_ONCE):
             count = min(_PAIRS_AT_ONCE, pairs - done)
-            signs = dice.uniform(rows, (count, *images.shape[1:])).round_().mul_(2).sub_(1)
+            signs = streams.uniform(rows, (count, *images.shape[1:])).round_().mul_(2).sub_(1)
             queries = images.unsqueeze(1) + self.delta * torch.cat([signs, -signs], 1)
             margins = self._margins(
                 queries.clamp_(0, 1).flatten(0, 1), labels.repeat_interleave(2 * count)

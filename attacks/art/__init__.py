@@ -1,0 +1,1 @@
+"""Adapters to ART. Importing one of them imports ART, which takes seconds."""
