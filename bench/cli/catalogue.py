@@ -16,7 +16,7 @@ from bench.data import catalogue
 from bench.errors import InputError
 from bench.measure.protocol import SUITES
 from bench.models import architecture
-from bench.models.builtin import STAND_INS
+from bench.models.architecture import STAND_INS
 from bench.plugins.methods import REGISTRIES, find_class
 from defenses.contract import Defense
 from defenses.recipe import Recipe

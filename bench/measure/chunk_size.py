@@ -2,8 +2,7 @@
 
 from torch import Tensor, nn
 
-from bench.models.operations import forward_operations
-from bench.models.tuning import is_built_in
+from bench.models.tuning import forward_operations, is_built_in
 
 MAX_CHUNK = 500
 # On a CPU, 64 CIFAR images: about what keeps a ResNet-20's activations in the cache.

@@ -9,7 +9,7 @@ import torch
 
 from bench.errors import InputError
 from bench.models.architecture import REGISTRY, Architecture
-from bench.models.parts import Shape
+from bench.models.networks import Shape
 from bench.models.weight_files import State, read_states
 from bench.store.cache import tensor_digest
 from reports.records.sealed import digest

@@ -1,124 +1,59 @@
-"""Someone else's model: weight files, a factory in a file, or a RobustBench name."""
+"""Someone else's members as the weights of an evaluation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from bench.data import DataFacts
-from bench.errors import InputError
-from bench.models import zoo
-from bench.models.architecture import Architecture, check_classifier
-from bench.models.checkpoints import GivenWeights
-from bench.models.ensemble import Ensemble, Member, make_leaky
-from bench.plugins import files as plugin_files
+from bench.data import DataSource, load
+from bench.errors import BenchError
+from bench.measure.weights import Weights
+from bench.models.sources import Loaded, Loading, load_external
+from bench.running.devices import seeded
+from bench.store.cache import Store, tensor_digest
+from bench.train.batches import to_float
+from reports.records.sealed import digest
+
+SAMPLE_IMAGES = 8
 
 
 @dataclass(frozen=True)
-class Loading:
-    """How to read a model, beyond its name."""
+class ExternalWeights(Weights):
+    references: tuple[str, ...]
+    loading: Loading
+    source: DataSource
+    fingerprint: str
 
-    facts: DataFacts
-    arch: Architecture | None
-    mean: tuple[float, ...] | None
-    std: tuple[float, ...] | None
-    relu_slope: float
-    norm: str
-    model_dir: Path
+    @classmethod
+    def read(
+        cls, references: Sequence[str], loading: Loading, source: DataSource
+    ) -> tuple["ExternalWeights", list[Loaded]]:
+        # Seeded, so that a factory's leftover random weights do not make every call a new model.
+        with seeded(0, torch.device("cpu")):
+            sample = to_float(torch.from_numpy(load(source).x_test[:SAMPLE_IMAGES]))
+            parts = [load_external(reference, loading, sample) for reference in references]
+        states = [_tensors(member) for part in parts for member in part.members]
+        code = [[part.arch, part.source] for part in parts]
+        fingerprint = digest([[tensor_digest(state) for state in states], code, loading.relu_slope])
+        return cls(tuple(references), loading, source, fingerprint), parts
 
+    @property
+    def key(self) -> str:
+        return self.fingerprint
 
-@dataclass(frozen=True)
-class Loaded:
-    members: list[nn.Module]
-    arch: str
-    source: str | None = None
-    """Identifies the code that defines the network."""
-    rule: str | None = None
-    """The one that a factory's own `Ensemble` has."""
-    unnormalised: bool = False
-    """True for bare weights that came with no normalisation."""
+    def digest(self, store: Store) -> str:
+        return self.fingerprint
 
+    def members(self, store: Store) -> Sequence[nn.Module]:
+        now, parts = self.read(self.references, self.loading, self.source)
+        if now.fingerprint != self.fingerprint:
+            raise BenchError(f"{', '.join(self.references)} changed while the run was under way")
+        return [member for part in parts for member in part.members]
 
-class LogOfProbabilities(nn.Module):
-    """Turns probabilities back into logits; a second softmax would flatten the gradients."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, x: Tensor) -> Tensor:
-        probabilities: Tensor = self.model(x)
-        return probabilities.clamp(min=torch.finfo().tiny).log()
-
-
-def absolute(reference: str) -> str:
-    """The same model, named so that a process in another folder finds it."""
-    if reference.lower().startswith(zoo.PREFIX):
-        return zoo.PREFIX + reference[len(zoo.PREFIX) :]
-    if located := plugin_files.split_reference(reference):
-        return f"{located[0]}:{located[1]}"
-    return str(Path(reference).expanduser().resolve())
+    def training(self, store: Store) -> None:
+        return None
 
 
-def load_external(reference: str, loading: Loading, sample: Tensor) -> Loaded:
-    """Members that take images in [0, 1] and give logits, as `sample` shows."""
-    if reference.startswith(zoo.PREFIX):
-        name = reference.removeprefix(zoo.PREFIX)
-        model = zoo.load_zoo_model(name, loading.facts.name, loading.norm, loading.model_dir)
-        loaded = Loaded([_prepared(model, loading)], type(model).__name__, name)
-    elif located := plugin_files.split_reference(reference):
-        loaded = _from_factory(*located, loading)
-    else:
-        loaded = _from_file(Path(reference), loading)
-    for position, member in enumerate(loaded.members):
-        outputs = check_classifier(member, reference, sample, len(loading.facts.class_names))
-        if not outputs.isfinite().all():
-            raise InputError(f"'{reference}' gives NaN or infinite outputs on clean images.")
-        if outputs.min() >= 0 and ((outputs.sum(-1) - 1).abs() < 1e-3).all():
-            loaded.members[position] = LogOfProbabilities(member).eval()
-    return loaded
-
-
-def _from_file(path: Path, loading: Loading) -> Loaded:
-    shape, classes = loading.facts.shape, len(loading.facts.class_names)
-    given = GivenWeights.read([path], loading.arch, shape, classes)
-    states = given.states()
-    normalised = "normalizer.mean" in states[0]
-    if normalised and (loading.mean or loading.std):
-        raise InputError(f"{path} holds its own normalisation, so leave out --mean and --std.")
-    members: list[nn.Module] = []
-    for state in states:
-        member = given.arch.member(shape, classes, loading.mean, loading.std, loading.relu_slope)
-        member.load_state_dict(member.state_dict() | state)
-        members.append(member)
-    origin = given.arch.origin
-    bare = origin.builtin and not (normalised or loading.mean or loading.std)
-    return Loaded(members, origin.name, origin.source, unnormalised=bare)
-
-
-def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
-    factory = plugin_files.load_from_file(path, name)
-    try:
-        made = factory()
-    except Exception as error:
-        raise InputError(
-            f"{path.name}:{name}, called with no arguments, raised {error!r}"
-        ) from error
-    rule = made.rule if isinstance(made, Ensemble) else None
-    made = made.members if isinstance(made, Ensemble) else made
-    models = list(made) if isinstance(made, list | tuple | nn.ModuleList) else [made]
-    if not models or not all(isinstance(model, nn.Module) for model in models):
-        raise InputError(f"{path.name}:{name} must return an nn.Module, or a list of them.")
-    members = [_prepared(model, loading) for model in models]
-    source = f"{plugin_files.source_digest(path)}:{name}"
-    return Loaded(members, type(models[0]).__name__, source, rule)
-
-
-def _prepared(model: nn.Module, loading: Loading) -> nn.Module:
-    model = model.cpu()
-    if loading.relu_slope:
-        make_leaky(model, loading.relu_slope)
-    if not (loading.mean or loading.std):
-        return model
-    return Member(model, loading.mean or [0.0], loading.std or [1.0])
+def _tensors(member: nn.Module) -> dict[str, Tensor]:
+    return {name: value for name, value in member.state_dict().items() if isinstance(value, Tensor)}

@@ -1,4 +1,4 @@
-"""The same function in a form that is quicker to attack. Scoring never uses it."""
+"""How heavy a network is, and a form of it that is quicker to attack and never scored."""
 
 from copy import deepcopy
 from typing import TypeGuard
@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 from bench.models.ensemble import Member
+from defenses.gradients import evaluating
 
 # Up to this many entries, a matrix product is quicker than setting a convolution up.
 LARGEST_MATRIX = 2**16
@@ -58,3 +60,10 @@ def tuned_for_attacks(member: nn.Module) -> nn.Module:
             if isinstance(child, nn.Conv2d):
                 setattr(parent, name, SmallConvolution(child))
     return tuned
+
+
+def forward_operations(member: nn.Module, images: Tensor) -> int:
+    """A count that is the same on every machine."""
+    with evaluating(member), torch.no_grad(), FlopCounterMode(display=False) as counter:
+        member(images)
+    return int(counter.get_total_flops())

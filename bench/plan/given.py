@@ -11,9 +11,9 @@ from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
 from bench.measure.subject import Subject
 from bench.measure.warnings import SEEN_IN_TRAINING, UNNORMALISED
-from bench.measure.weights import ExternalWeights
 from bench.models.architecture import REGISTRY, Architecture
-from bench.models.external import Loading, absolute
+from bench.models.external import ExternalWeights
+from bench.models.sources import Loading, absolute
 from bench.plan.frame import Frame
 from bench.store.cache import Store
 from bench.store.runs import find_run, is_label, stored_weights

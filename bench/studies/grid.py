@@ -16,7 +16,7 @@ from bench.config.settings import is_file_name
 from bench.data import DataFacts, DataSource, catalogue, describe
 from bench.errors import InputError
 from bench.measure.protocol import SUITES
-from bench.models import zoo
+from bench.models import hubs
 from bench.plan.trained import ALL, DEFAULT_DEFENSES
 from bench.studies.scaling import Scaling
 from bench.studies.study import Keys, Study, Variant
@@ -194,7 +194,7 @@ class Grid:
         return f"{self._path(file)}:{name}" if file.endswith(".py") else written
 
     def _model(self, written: str) -> str:
-        if written.lower().startswith(zoo.PREFIX) or ".py:" in written:
+        if written.lower().startswith(hubs.PREFIX) or ".py:" in written:
             return self._reference(written)
         is_file = Path(written).suffix or (self.folder / written).is_file()
         return self._path(written) if is_file else written

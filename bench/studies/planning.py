@@ -12,7 +12,7 @@ from bench.config.settings import SettingLayers
 from bench.data import DataFacts
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
-from bench.models import zoo
+from bench.models import hubs
 from bench.pipeline import Job
 from bench.plan.frame import Frame
 from bench.plugins.methods import resolve
@@ -95,9 +95,9 @@ class Planner:
     def _unavailable(self, request: EvalRequest, facts: DataFacts) -> str | None:
         """A study downloads no weights, and a dry run no data."""
         for model in request.models:
-            name = model[len(zoo.PREFIX) :]
-            path = zoo.weights_path(name, facts.name, request.norm, request.model_dir)
-            if model.lower().startswith(zoo.PREFIX) and not path.expanduser().is_file():
+            name = model[len(hubs.PREFIX) :]
+            path = hubs.weights_path(name, facts.name, request.norm, request.model_dir)
+            if model.lower().startswith(hubs.PREFIX) and not path.expanduser().is_file():
                 return f"with no weights in {path.parent.as_posix()}"
         if not (self.need_data or facts.fingerprint):
             return f"until {facts.name} is there"

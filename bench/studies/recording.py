@@ -10,7 +10,7 @@ from bench.config.presets import find_preset
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
 from bench.measure.rows import Row
-from bench.models.builtin import ARCHITECTURES
+from bench.models.architecture import ARCHITECTURES
 from bench.studies.grid import Run
 from reports.analysis.facts import without_prefix
 from reports.analysis.grouping import grouped

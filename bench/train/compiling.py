@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from bench.models.operations import forward_operations
+from bench.models.tuning import forward_operations
 from bench.train.loop import Trainer
 
 # Forward operations in one unit. Past this, two cores train for about five minutes, and

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from bench.models.builtin import ARCHITECTURES
+from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
 
 SHAPE = (3, 32, 32)

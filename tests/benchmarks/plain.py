@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torchvision import transforms
 
 from bench.data import load
-from bench.models.builtin import ARCHITECTURES
+from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member, make_leaky
 from defenses.layers import features
 

@@ -12,7 +12,7 @@ from pyautoattack import AutoAttack
 
 import bench
 from attacks.geometry import RandomStreams
-from bench.models.builtin import ARCHITECTURES
+from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
 from bench.models.weight_files import read_states
 from bench.running.devices import full_float32

@@ -4,9 +4,8 @@ import torchvision
 from torch.nn import functional as F
 
 from bench import Ensemble
-from bench.models.architecture import Architecture
-from bench.models.builtin import ARCHITECTURES, STAND_INS
-from bench.models.parts import conv1x1
+from bench.models.architecture import ARCHITECTURES, STAND_INS, Architecture
+from bench.models.networks import conv1x1
 from bench.models.tuning import tuned_for_attacks
 
 

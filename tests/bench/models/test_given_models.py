@@ -10,7 +10,7 @@ import torch
 
 import bench
 from bench.data import DataSource, load
-from bench.models import zoo
+from bench.models import hubs
 from tests.bench.support import row, run
 
 
@@ -153,7 +153,7 @@ def cifar_like(tmp_path):
 def test_a_robustbench_model_runs_from_a_local_folder(cifar_like, tmp_path):
     pytest.importorskip("timm", reason="needs the robustbench extra")
     name = "Addepalli2022Efficient_RN18"
-    utils = zoo._import_robustbench().utils
+    utils = hubs._import_robustbench().utils
     torch.manual_seed(0)
     network = utils.all_models[utils.BenchmarkDataset.cifar_10][utils.ThreatModel.Linf][name][
         "model"

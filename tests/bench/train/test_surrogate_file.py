@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bench.errors import InputError
-from bench.models.builtin import ARCHITECTURES
+from bench.models.architecture import ARCHITECTURES
 from bench.store.cache import Store
 from tests.bench.support import complete, plan
 
