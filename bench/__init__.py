@@ -14,15 +14,8 @@ if TYPE_CHECKING:
     from bench.api import evaluate, load_ensemble, run
     from bench.models.ensemble import Ensemble
     from bench.store.reading import report, results
-    from defenses.contract import (
-        Batch,
-        Defense,
-        Epoch,
-        EpochPlan,
-        Precomputed,
-        Task,
-        TrainingSet,
-    )
+    from defenses.defense import Defense, Precomputed
+    from defenses.inputs import Batch, Epoch, EpochPlan, Task, TrainingSet
     from defenses.recipe import Recipe
 
 __all__ = [
@@ -49,7 +42,13 @@ __all__ = [
 ]
 
 # Searched in this order, from the quickest to import.
-_HOMES = ("bench.store.reading", "defenses.contract", "attacks.contract", "bench.api")
+_HOMES = (
+    "bench.store.reading",
+    "defenses.inputs",
+    "defenses.defense",
+    "attacks.contract",
+    "bench.api",
+)
 
 if not TYPE_CHECKING:
 

@@ -15,7 +15,7 @@ from bench.models.ensemble import Ensemble
 from bench.pipeline import Job
 from bench.store.cache import Store
 from bench.store.runs import find_run, stored_weights
-from defenses.contract import Defense
+from defenses.defense import Defense
 from reports.formats.flat_rows import result_rows, to_frame
 
 if TYPE_CHECKING:

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 
 from attacks.combiners import log_mean_softmax
 from attacks.settings import NonNegative
-from defenses.contract import Batch, Defense, Task
+from defenses.defense import Defense
 from defenses.gradients import require_pairs
+from defenses.inputs import Batch, Task
 
 RIDGE = 1e-6
 

@@ -12,8 +12,9 @@ from torch.nn import functional as F
 from attacks.geometry import sign_ascent
 from attacks.settings import Count, Positive, Share
 from attacks.transfer import DVERGE
-from defenses.contract import Batch, Defense, Task
+from defenses.defense import Defense
 from defenses.gradients import require_pairs
+from defenses.inputs import Batch, Task
 from defenses.layers import count_layers, features
 from defenses.recipe import Recipe
 

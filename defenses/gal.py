@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from attacks.settings import NonNegative, Share
-from defenses.contract import Batch, Defense, Task
+from defenses.defense import Defense
 from defenses.gradients import losses_and_gradients, pairwise_cosines, require_pairs
+from defenses.inputs import Batch, Task
 from defenses.recipe import Recipe
 
 

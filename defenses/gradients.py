@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from defenses.batch_norm import ClosedFormBatchNorm
-from defenses.contract import Task
+from defenses.inputs import Task
 
 # Below this length a gradient has no direction worth training on.
 SHORTEST_GRADIENT = 1e-8

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from attacks.geometry import jitter
 from attacks.settings import NonNegative, Share
-from defenses.contract import Batch
+from defenses.inputs import Batch
 from defenses.vanilla import Vanilla
 
 

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from attacks.geometry import jitter, sign_ascent
 from attacks.gradient import MADRY
 from attacks.settings import Count, Share
-from defenses.contract import Batch
 from defenses.gradients import evaluating
+from defenses.inputs import Batch
 from defenses.vanilla import Vanilla
 
 

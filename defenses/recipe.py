@@ -1,5 +1,6 @@
-"""How members are trained, whatever the defense. The defaults are the FDT paper's."""
+"""What training has in common, whatever the defense: the recipe, and the seeds."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -12,6 +13,11 @@ MAX_EPOCHS = 100_000
 
 @dataclass(frozen=True)
 class Recipe:
+    """How members are trained. Each field is a `train.` setting; the defaults are the FDT paper's.
+
+    A defense that needs another value returns a changed copy from `Defense.recipe`.
+    """
+
     epochs: Annotated[int, Interval(ge=1, le=MAX_EPOCHS)] = 200
     """Passes over the training images."""
     images: Annotated[int, Ge(0)] = 0
@@ -40,5 +46,15 @@ class Recipe:
     """Of the training passes; attacks always run in float32."""
 
     def lr_at(self, epoch: int) -> float:
+        """The learning rate of `epoch`, which is counted from 0."""
         drops = sum(epoch >= milestone * self.epochs for milestone in self.milestones)
         return self.lr * self.lr_decay**drops
+
+
+def derive_seed(*parts: int | str) -> int:
+    """A 63-bit seed for one purpose, such as `derive_seed(run_seed, "order", epoch)`.
+
+    It never depends on the order in which work is done.
+    """
+    text = "/".join(map(str, parts))
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1

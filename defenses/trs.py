@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from attacks.geometry import jitter, sign_ascent
 from attacks.settings import NonNegative, Share
 from defenses.batch_norm import FixedBatchNorm
-from defenses.contract import Batch, Defense, Task
+from defenses.defense import Defense
 from defenses.gradients import evaluating, losses_and_gradients, pairwise_cosines, require_pairs
+from defenses.inputs import Batch, Task
 
 # The published λ_b weighs gradients of the mean loss of 128 images, whatever our batch is.
 SMOOTHNESS_SCALE = 2 / 128**2

@@ -1,8 +1,13 @@
-"""Members that differ only in their seeds."""
+"""The two controls: members that differ only in their seeds, without and with white noise."""
 
 from dataclasses import dataclass
 
-from defenses.contract import Defense
+import torch
+from torch import Tensor
+
+from attacks.settings import NonNegative
+from defenses.defense import Defense
+from defenses.inputs import Batch
 
 
 @dataclass(frozen=True)
@@ -11,3 +16,14 @@ class Vanilla(Defense):
 
     def depends_on_size(self) -> bool:
         return False
+
+
+@dataclass(frozen=True)
+class GaussianNoise(Vanilla):
+    """Independent members, trained on images with white Gaussian noise."""
+
+    sigma: NonNegative = 0.08
+    """The noise's standard deviation."""
+
+    def transform(self, batch: Batch) -> Tensor:
+        return (batch.x + self.sigma * torch.randn_like(batch.x)).clamp_(0, 1)

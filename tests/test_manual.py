@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from defenses.builtin import DEFENSES
+from defenses import DEFENSES
 from docs.tables.measurements import Measurements
 from docs.tables.pages import ROOT, rewritten_pages
 

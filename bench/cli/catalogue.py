@@ -18,7 +18,7 @@ from bench.measure.protocol import SUITES
 from bench.models import architecture
 from bench.models.architecture import STAND_INS
 from bench.plugins.methods import REGISTRIES, find_class
-from defenses.contract import Defense
+from defenses.defense import Defense
 from defenses.recipe import Recipe
 from reports.records import TRANSFER_MATRIX
 

@@ -18,7 +18,7 @@ from bench.measure.subject import Images, Subject
 from bench.running.devices import full_float32, keep_freed_memory, provenance, seeded
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
-from defenses.seeds import derive_seed
+from defenses.recipe import derive_seed
 from reports.records import Flag, Provenance
 
 HARNESS_VERSION = 1

@@ -11,7 +11,7 @@ from attacks.settings import Rule
 from bench.data import DataFacts, DataSource, choose_images, load
 from bench.measure.weights import Weights
 from bench.train.batches import to_float
-from defenses.seeds import derive_seed
+from defenses.recipe import derive_seed
 from reports.records import Flag, Settings
 from reports.records.sealed import digest
 

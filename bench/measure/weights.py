@@ -9,8 +9,8 @@ from torch import nn
 from bench.models.architecture import Architecture
 from bench.store.cache import Store
 from bench.store.units import Unit
-from bench.train.members import Trained, TrainUnit, read_members
-from bench.train.planning import training_cost
+from bench.train.ensemble_units import training_cost
+from bench.train.train_unit import Trained, TrainUnit, read_members
 from reports.records import Training
 from reports.records.sealed import digest
 

@@ -12,8 +12,8 @@ from bench.measure.protocol import Protocol
 from bench.measure.subject import Subject
 from bench.measure.weights import TrainedWeights
 from bench.models.architecture import Architecture
-from bench.train.planning import vanilla_member
-from bench.train.setup import Setup
+from bench.train.ensemble_units import vanilla_member
+from bench.train.train_unit import TrainingSetup
 from defenses.recipe import Recipe
 
 
@@ -32,8 +32,8 @@ class Frame:
         self.recipe = Recipe(**self.training.values)
         self.protocol = Protocol(request, preset, facts, self.layers)
 
-    def setup(self, arch: Architecture, seed: int) -> Setup:
-        return Setup(self.source, self.facts, arch, self.recipe, seed)
+    def setup(self, arch: Architecture, seed: int) -> TrainingSetup:
+        return TrainingSetup(self.source, self.facts, arch, self.recipe, seed)
 
     def evaluation(self, subject: Subject, held_out_arch: Architecture) -> Evaluation:
         # The attacker's ensembles are the same for every defense and seed.

@@ -16,10 +16,9 @@ from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
 from bench.plan.frame import Frame
 from bench.plugins.methods import Method, resolve, unique
-from bench.train.planning import ensemble_units
-from bench.train.trial import try_a_step
-from defenses.builtin import DEFENSES
-from defenses.contract import Defense
+from bench.train.ensemble_units import ensemble_units, try_a_step
+from defenses import DEFENSES
+from defenses.defense import Defense
 from reports.records.sealed import digest
 
 DEFAULT_DEFENSES = ("vanilla", "fdt-hybrid")

@@ -16,7 +16,7 @@ from bench.plan.trained import plan_training
 from bench.store.cache import Store
 from bench.store.units import Context, in_order
 from bench.train.loop import Trainer
-from bench.train.members import TrainUnit
+from bench.train.train_unit import TrainUnit
 
 CPU = torch.device("cpu")
 LEARNT_ACCURACY = 0.3
@@ -110,7 +110,7 @@ def _same_again(unit: TrainUnit, store: Store, digest: str, stop_at: float | Non
 
 def step_on_meta(unit: TrainUnit, store: Store) -> str:
     """The `meta` device has no values, so it refuses a stray CPU tensor and any host sync."""
-    trainer = Trainer(unit.course(), unit.fresh_members(), torch.device("meta"))
+    trainer = Trainer(unit.trainer_config(), unit.fresh_members(), torch.device("meta"))
     needed = (unit.precomputed or {}).get(0)
     next(trainer.steps(0, needed.tensor(store) if needed else None))
     return "a step has no stray CPU tensor and no wait for the host"

@@ -14,8 +14,8 @@ from bench.config import names
 from bench.config.settings import SettingLayers, as_json, file_digests
 from bench.errors import InputError
 from bench.plugins.registry import Origin, Registry
-from defenses.builtin import DEFENSES
-from defenses.contract import Defense
+from defenses import DEFENSES
+from defenses.defense import Defense
 from defenses.fdt.variants import Fdt
 from reports.records import Settings
 

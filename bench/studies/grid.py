@@ -20,7 +20,7 @@ from bench.models import hubs
 from bench.plan.trained import ALL, DEFAULT_DEFENSES
 from bench.studies.scaling import Scaling
 from bench.studies.study import Keys, Study, Variant
-from defenses.builtin import DEFENSES
+from defenses import DEFENSES
 from reports.records import WORST_CASE
 from reports.text import budget
 

@@ -14,12 +14,12 @@ from bench.running.devices import seeded
 from bench.store.cache import Store, write_arrays
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float
-from bench.train.members import TrainUnit
 from bench.train.precomputed import PrecomputeUnit
-from defenses.contract import Batch, Epoch
+from bench.train.train_unit import TrainUnit
 from defenses.fdt.allocation import weaknesses
 from defenses.fdt.spectrum import Bands, mix
 from defenses.fdt.variants import Fdt
+from defenses.inputs import Batch, Epoch
 from reports.records.collection import Collection
 from reports.records.study_record import Allocation, Illustration
 
@@ -101,8 +101,10 @@ class Drawing(Evaluation):
         pass
 
     def illustration(self, labels: list[str]) -> Illustration:
-        weak = weaknesses(**FIGURE_2, scheme="round-robin", rng=np.random.default_rng(0))
-        directions = [[(j, h) for j, h in np.argwhere(member).tolist()] for member in weak]
+        pairs = np.argwhere(~np.eye(FIGURE_2["classes"], dtype=bool))
+        rng = np.random.default_rng(0)
+        weak = weaknesses(pairs[:, 0], pairs[:, 1], **FIGURE_2, scheme="round-robin", rng=rng)
+        directions = [[(j, h) for j, h in pairs[member].tolist()] for member in weak]
         return Illustration(
             dataset=self.subject.facts.name,
             pictures=self.unit.stem,
@@ -127,16 +129,16 @@ def _precomputed(member: TrainUnit) -> PrecomputeUnit | None:
 
 def _view(member: TrainUnit, store: Store) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """The images of the member's last epoch, and a function that transforms some of them."""
-    course = member.course()
-    data = course.data
-    epoch = Epoch(course.task, data, course.task.epochs - 1, course.member)
-    plan = course.defense.plan_epoch(epoch)
+    config = member.trainer_config()
+    data = config.data
+    epoch = Epoch(config.task, data, config.task.epochs - 1, config.member)
+    plan = config.defense.plan_epoch(epoch)
     unit = _precomputed(member)
     state = {**plan.state, **({"precomputed": unit.tensor(store)} if unit else {})}
 
     def transform(index: Tensor) -> Tensor:
         x = to_float(data.images[index])
         batch = Batch(x, data.labels[index], index, state, epoch, 0, 1.0, lambda: x.roll(1, 0))
-        return course.defense.transform(batch)
+        return config.defense.transform(batch)
 
     return torch.arange(len(data.labels)) if plan.indices is None else plan.indices, transform

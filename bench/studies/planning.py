@@ -20,7 +20,7 @@ from bench.studies.grid import Grid, Run
 from bench.studies.pictures import Drawing
 from bench.studies.recording import Planned, blocks_of
 from bench.studies.study import Study
-from defenses.contract import Defense
+from defenses.defense import Defense
 from reports.analysis.grouping import grouped
 from reports.records import TRANSFER_MATRIX
 from reports.records.study_record import Block, StudyRecord

@@ -38,7 +38,7 @@ class CompiledMember(nn.Module):
 def speed_up(trainer: Trainer, asked: bool | None, *, ours: bool) -> None:
     """Unasked, only our own networks and losses are compiled, and only on a CPU."""
     if asked or (asked is None and ours and _pays(trainer)):
-        batch_size = trainer.course.recipe.batch_size
+        batch_size = trainer.config.recipe.batch_size
         trainer.callers = [CompiledMember(member, batch_size) for member in trainer.members]
 
 
@@ -50,6 +50,6 @@ def has_compiler() -> bool:
 def _pays(trainer: Trainer) -> bool:
     if trainer.device.type != "cpu" or not has_compiler():
         return False
-    image = torch.zeros(1, *trainer.course.task.shape)
-    passes = len(trainer.members) * len(trainer.labels) * trainer.course.recipe.epochs
+    image = torch.zeros(1, *trainer.config.task.shape)
+    passes = len(trainer.members) * len(trainer.labels) * trainer.config.recipe.epochs
     return forward_operations(trainer.members[0], image) * passes > WORTH_COMPILING

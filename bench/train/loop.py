@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from bench.errors import BenchError
 from bench.running.devices import PeakMemory, keep_freed_memory, seeded
 from bench.train.batches import Draw, augment, draw_epoch, to_float
-from defenses.contract import Batch, Defense, Epoch, Task, TrainingSet
-from defenses.recipe import Recipe
-from defenses.seeds import derive_seed
+from defenses.defense import Defense
+from defenses.inputs import Batch, Epoch, Task, TrainingSet
+from defenses.recipe import Recipe, derive_seed
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainerConfig:
     """What is trained, on what, and how."""
 
     defense: Defense
@@ -31,16 +31,18 @@ class Course:
 
 
 class Trainer:
-    def __init__(self, course: Course, members: Sequence[nn.Module], device: torch.device) -> None:
+    def __init__(
+        self, config: TrainerConfig, members: Sequence[nn.Module], device: torch.device
+    ) -> None:
         keep_freed_memory()
-        self.course = course
+        self.config = config
         self.device = device
         self.members = nn.ModuleList(members).to(device).train()
         self.callers: list[nn.Module] = list(self.members)
         """What the defense calls: the members, or faster wrappers around them."""
-        self.images = course.data.images.to(device)
-        self.labels = course.data.labels.to(device)
-        self.optimizer = _optimizer(self.members, course.recipe, device)
+        self.images = config.data.images.to(device)
+        self.labels = config.data.labels.to(device)
+        self.optimizer = _optimizer(self.members, config.recipe, device)
         self.memory = PeakMemory(device)
 
     def run_epoch(
@@ -51,7 +53,7 @@ class Trainer:
     ) -> tuple[float, int]:
         """Return the mean loss and the number of steps; the host waits only at the end."""
         total, steps = torch.zeros((), device=self.device), 0
-        with seeded(derive_seed(self.course.seed, "noise", number), self.device):
+        with seeded(derive_seed(self.config.seed, "noise", number), self.device):
             for loss, progress in self.steps(number, precomputed):
                 total, steps = total + loss, steps + 1
                 advance(progress)
@@ -59,12 +61,12 @@ class Trainer:
 
     def steps(self, number: int, precomputed: Tensor | None) -> Iterator[tuple[Tensor, float]]:
         """Take an epoch's steps one by one, yielding each loss and the share of training done."""
-        recipe = self.course.recipe
+        recipe = self.config.recipe
         for group in self.optimizer.param_groups:
             group["lr"] = recipe.lr_at(number)
         for batch in self.batches(number, precomputed):
             with _autocast(self.device, recipe):
-                loss = self.course.defense.loss(self.callers, batch)
+                loss = self.config.defense.loss(self.callers, batch)
             self.memory.sample()
             self.optimizer.zero_grad()
             # Naming the inputs spares the gradients of images that a loss made differentiable.
@@ -73,15 +75,15 @@ class Trainer:
             yield loss.detach(), batch.progress
 
     def batches(self, number: int, precomputed: Tensor | None) -> Iterator[Batch]:
-        course, recipe = self.course, self.course.recipe
-        epoch = Epoch(course.task, course.data, number, course.member)
-        plan = course.defense.plan_epoch(epoch)
+        config, recipe = self.config, self.config.recipe
+        epoch = Epoch(config.task, config.data, number, config.member)
+        plan = config.defense.plan_epoch(epoch)
         state = {**plan.state, **({} if precomputed is None else {"precomputed": precomputed})}
         state = {name: tensor.to(self.device) for name, tensor in state.items()}
         indices = torch.arange(len(self.labels)) if plan.indices is None else plan.indices
         if len(indices) == 0:
             raise BenchError(f"the defense chose no images for epoch {number + 1}")
-        rng = np.random.default_rng(derive_seed(course.seed, "order", number))
+        rng = np.random.default_rng(derive_seed(config.seed, "order", number))
         draws, others = (draw_epoch(indices, recipe, rng, self.device) for _ in range(2))
         for step, (draw, other) in enumerate(zip(draws, others, strict=True)):
             batch = Batch(
@@ -94,10 +96,10 @@ class Trainer:
                 progress=(number + step / len(draws)) / recipe.epochs,
                 another=partial(self._augmented, other),
             )
-            yield replace(batch, x=augment(course.defense.transform(batch), draw.moves, recipe))
+            yield replace(batch, x=augment(config.defense.transform(batch), draw.moves, recipe))
 
     def _augmented(self, draw: Draw) -> Tensor:
-        return augment(to_float(self.images[draw.index]), draw.moves, self.course.recipe)
+        return augment(to_float(self.images[draw.index]), draw.moves, self.config.recipe)
 
     def weights(self) -> dict[str, Tensor]:
         return self.members.state_dict()

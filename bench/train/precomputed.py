@@ -1,5 +1,6 @@
 """The unit that makes a defense's precomputed tensor, such as FDT's x′."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,9 +17,9 @@ from bench.running.devices import seeded
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float
-from bench.train.members import Cost, TrainUnit
-from defenses.contract import Precomputed
-from defenses.seeds import derive_seed
+from bench.train.train_unit import Cost, TrainUnit
+from defenses.defense import Precomputed
+from defenses.recipe import derive_seed
 from reports.records import Settings
 from reports.records.sealed import digest
 
@@ -74,18 +75,21 @@ class PrecomputeUnit(Unit):
     def run(self, context: Context) -> None:
         started, device = time.perf_counter(), context.device
         data = self.surrogate.setup.training_set()
+        if self.source is not None:
+            data = copy.deepcopy(data)
         (member,) = self.surrogate.members(context.store)
         surrogate = tuned_for_attacks(member).to(device).requires_grad_(False)
         size = BATCH_SIZES[device.type]
-        batches = list(
-            zip(data.images.split(size), self.wanted.per_image(data).split(size), strict=True)
-        )
+        known = self.wanted.per_image(data).clone()
+        batches = list(zip(data.images.split(size), known.split(size), strict=True))
         rows = []
         with seeded(derive_seed(data.seed, digest(self.settings)), device):
             for images, per_image in batches:
                 x = to_float(images.to(device))
                 rows.append(self.wanted.compute(surrogate, x, per_image.to(device)).detach().cpu())
                 context.advance(len(rows) / len(batches))
+        if self.source is not None:
+            self.surrogate.setup.refuse_changes(data, type(self.wanted).__name__)
         own = Cost(role=self.kind, epochs=0, seconds=time.perf_counter() - started)
         info = Computed(costs=self.surrogate.costs(context.store) | {self.key: own})
         context.store.save(self.path(context.store), {"rows": torch.cat(rows)}, info)

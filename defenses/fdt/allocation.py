@@ -1,10 +1,20 @@
-"""Which class each image is attacked towards, and which members are left weak to that."""
+"""The class that each image is attacked towards, its x′, and the members left weak to that."""
 
 import math
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from attacks.geometry import jitter, sign_ascent
+from defenses.defense import Precomputed
+from defenses.inputs import TrainingSet
+
+LEVELS = 127
 
 Scheme = Literal["round-robin", "uniform", "none"]
 
@@ -23,28 +33,80 @@ def partition(
 
 
 def weaknesses(
-    members: int, classes: int, scheme: Scheme, rng: np.random.Generator
+    labels: NDArray[np.int64],
+    targets: NDArray[np.int64],
+    members: int,
+    classes: int,
+    scheme: Scheme,
+    rng: np.random.Generator,
 ) -> NDArray[np.bool_]:
-    """Entry (m, j, h) says whether member m is left weak to attacks from class j to class h.
+    """Entry (m, i) says whether member m is left weak to attacks from labels[i] to targets[i].
 
     Each direction is weak in ⌈M/2⌉−1 members, so that any ⌈M/2⌉ of them share no weakness
-    (the paper's Eq. 11). With one or two members, that is none.
+    (the paper's Eq. 11). With one or two members, that is none. Only the directions asked for
+    are dealt, since 10,000 classes have a hundred million.
     """
-    weak = np.zeros((members, classes, classes), dtype=bool)
+    weak = np.zeros((members, len(labels)), dtype=bool)
     if scheme == "none":
         return weak
     copies = math.ceil(members / 2) - 1
-    directions = np.arange(classes * (classes - 1))
-    source = directions // (classes - 1)
-    target = (source + directions % (classes - 1) + 1) % classes
+    directions = labels * (classes - 1) + (targets - labels - 1) % classes
     if scheme == "round-robin":
         dealt = (directions[:, None] * copies + np.arange(copies)) % members
     else:
-        dealt = rng.random((len(directions), members)).argsort(1)[:, :copies]
-    weak[dealt, source[:, None], target[:, None]] = True
+        dealt = _random_rows(directions, members, rng).argsort(1)[:, :copies]
+    weak[dealt, np.arange(len(labels))[:, None]] = True
     return weak
+
+
+def _random_rows(
+    rows: NDArray[np.int64], width: int, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """These rows of an endless table of uniform numbers, skipping the rows in between."""
+    wanted, places = np.unique(rows, return_inverse=True)
+    stream = np.random.PCG64()
+    stream.state = rng.bit_generator.state  # type: ignore[assignment]
+    reader, table = np.random.Generator(stream), np.empty((len(wanted), width))
+    for row, skipped in zip(table, np.diff(wanted, prepend=-1) - 1, strict=True):
+        stream.advance(int(skipped) * width)
+        reader.random(out=row)
+    return table[places]
 
 
 def lost_classes(labels: NDArray[np.int64], weak_images: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The images of those classes that would vanish if the weak images were dropped."""
     return ~np.isin(labels, labels[~weak_images])
+
+
+def targets_of(data: TrainingSet, partition_number: int) -> Tensor:
+    rng = data.rng("partition", partition_number)
+    return torch.from_numpy(partition(data.labels.numpy(), data.classes, rng))
+
+
+@dataclass(frozen=True)
+class TargetedImages(Precomputed):
+    """x′ − x for one partition, as int8 in units of eps/127: a quarter of float32's size."""
+
+    partition_number: int
+    eps: float
+    step_size: float
+    steps: int
+
+    def per_image(self, data: TrainingSet) -> Tensor:
+        return targets_of(data, self.partition_number)
+
+    def compute(self, surrogate: nn.Module, x: Tensor, per_image: Tensor) -> Tensor:
+        adversarial = sign_ascent(
+            lambda near: -F.cross_entropy(surrogate(near), per_image, reduction="sum"),
+            x,
+            eps=self.eps,
+            step_size=self.step_size,
+            steps=self.steps,
+            momentum=1.0,
+            start=jitter(x, self.eps),
+        )
+        return ((adversarial - x) * (LEVELS / self.eps)).round().to(torch.int8)
+
+
+def restore(x: Tensor, offsets: Tensor, eps: float) -> Tensor:
+    return x + offsets * (eps / LEVELS)

@@ -8,10 +8,17 @@ from annotated_types import Ge
 from torch import Tensor
 
 from attacks.settings import Count, NonNegative, Positive, Share
-from defenses.contract import Batch, Defense, Epoch, EpochPlan, Precomputed, Task
-from defenses.fdt.allocation import Scheme, lost_classes, weaknesses
+from defenses.defense import Defense, Precomputed
+from defenses.fdt.allocation import (
+    Scheme,
+    TargetedImages,
+    lost_classes,
+    restore,
+    targets_of,
+    weaknesses,
+)
 from defenses.fdt.spectrum import Bands, mix, percentage, resolve_thresholds
-from defenses.fdt.targeted import TargetedImages, restore, targets_of
+from defenses.inputs import Batch, Epoch, EpochPlan, Task
 from defenses.recipe import Recipe
 
 
@@ -80,8 +87,9 @@ class Fdt(Defense):
         task, data = epoch.task, epoch.data
         labels = data.labels.numpy()
         targets = targets_of(data, self._partition_number(task, epoch.number)).numpy()
-        allocated = weaknesses(task.members, task.classes, self.allocation, data.rng("allocation"))
-        weak = allocated[epoch.member][labels, targets]
+        rng = data.rng("allocation")
+        allocated = weaknesses(labels, targets, task.members, task.classes, self.allocation, rng)
+        weak = allocated[epoch.member]
         clean = weak if self.weak_parts == "clean" else lost_classes(labels, weak)
         return EpochPlan(
             indices=torch.from_numpy(~weak | clean).nonzero().flatten(),

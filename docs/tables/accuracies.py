@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from defenses.builtin import DEFENSES
+from defenses import DEFENSES
 from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
 from reports.analysis.facts import without_prefix
 from reports.records import CLEAN, WORST_CASE

@@ -16,7 +16,7 @@ from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
 from bench.models.weight_files import read_states
 from bench.running.devices import full_float32
-from defenses.seeds import derive_seed
+from defenses.recipe import derive_seed
 
 
 def nothing(model, x, y, eps):

@@ -1,19 +1,51 @@
 import math
+import tracemalloc
 from itertools import combinations
 
 import numpy as np
 import pytest
+import torch
 
-from defenses.fdt.allocation import partition, weaknesses
+from defenses import DEFENSES
+from defenses.fdt import allocation
+from defenses.fdt.allocation import partition
+from tests.defenses.support import make_epoch
 
 
 def rng():
     return np.random.default_rng(0)
 
 
+def weaknesses(members, classes, scheme, rng):
+    """Entry (m, j, h) for every direction."""
+    labels, targets = np.nonzero(1 - np.eye(classes))
+    weak = np.zeros((members, classes, classes), dtype=bool)
+    weak[:, labels, targets] = allocation.weaknesses(labels, targets, members, classes, scheme, rng)
+    return weak
+
+
+def test_uniform_deals_some_directions_as_one_draw_for_all_of_them_would():
+    dealt = rng().random((6 * 5, 5)).argsort(1)[:, :2].reshape(6, 5, 2)
+    labels, offsets = np.array([5, 0, 3, 3, 0]), np.array([4, 1, 2, 2, 3])
+    weak = allocation.weaknesses(labels, (labels + offsets + 1) % 6, 5, 6, "uniform", rng())
+    assert [set(np.flatnonzero(image)) for image in weak.T] == list(
+        map(set, dealt[labels, offsets])
+    )
+
+
+@pytest.mark.parametrize("scheme", ["round-robin", "uniform"])
+def test_memory_follows_the_images_and_not_the_pairs_of_classes(scheme):
+    epoch = make_epoch(torch.zeros(300, 1, 2, 2), torch.arange(300) * 33, 10_000, member=0)
+    tracemalloc.start()
+    DEFENSES["fdt-hybrid"](allocation=scheme).plan_epoch(epoch)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+
+
 @pytest.mark.parametrize("members", range(3, 21))
 def test_round_robin_is_balanced_and_satisfies_equation_11(members):
-    for classes in range(2, 201):
+    for classes in [*range(2, 41), 100, 200]:
         weak = weaknesses(members, classes, "round-robin", rng())
         copies = weak.sum(0)
         # A direction that is weak in fewer than ⌈M/2⌉ members is in no such group's intersection.

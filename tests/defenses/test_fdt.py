@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch import nn
 
-from defenses.contract import Task
-from defenses.fdt.targeted import restore
+from defenses.fdt.allocation import restore
 from defenses.fdt.variants import FdtHybrid, FdtRandom, FdtTarget
+from defenses.inputs import Task
 from tests.defenses.support import make_batch, make_epoch
 
 

@@ -10,16 +10,15 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from torch import nn
 
+from defenses import DEFENSES
 from defenses.adp import Adp
-from defenses.builtin import DEFENSES
-from defenses.contract import Task
 from defenses.dverge import Dverge
 from defenses.gal import Gal
-from defenses.gaussian_noise import GaussianNoise
+from defenses.inputs import Task
 from defenses.n_fgsm import NFgsm
 from defenses.pgd_at import PgdAt
 from defenses.trs import Trs
-from defenses.vanilla import Vanilla
+from defenses.vanilla import GaussianNoise, Vanilla
 from tests.defenses.support import make_batch, tanh_networks
 
 CLASSES, IMAGES = 6, 4

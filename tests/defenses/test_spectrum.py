@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from defenses.builtin import DEFENSES
+from defenses import DEFENSES
 from defenses.fdt.spectrum import mix, resolve_thresholds
 
 THRESHOLDS = torch.tensor([1.0, 3.0], dtype=torch.float64)

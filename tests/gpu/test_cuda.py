@@ -6,7 +6,7 @@ import torch
 import bench
 from attacks.builtin import ATTACKS
 from bench.store.cache import Store
-from defenses.builtin import DEFENSES
+from defenses import DEFENSES
 from tests.bench.support import complete, row, run, train_units
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -13,11 +13,11 @@ from bench.models.architecture import Architecture
 from bench.models.tuning import tuned_for_attacks
 from bench.running.estimate.timing import Work, counts_of, seconds, seconds_per_image
 from bench.train.batches import to_float
-from bench.train.loop import Course, Trainer
-from bench.train.members import TrainUnit
+from bench.train.loop import Trainer, TrainerConfig
 from bench.train.precomputed import BATCH_SIZES, PrecomputeUnit
-from bench.train.setup import Setup
-from defenses.contract import Defense, Epoch, Task, TrainingSet
+from bench.train.train_unit import TrainingSetup, TrainUnit
+from defenses.defense import Defense
+from defenses.inputs import Epoch, Task, TrainingSet
 
 Value = TypeVar("Value")
 
@@ -133,7 +133,7 @@ class TrainingTimes:
         _, row = self._precomputed(next(iter(unit.precomputed.values())))
         return row.expand(NOISE_IMAGES, *row.shape[1:])
 
-    def _noise(self, setup: Setup) -> TrainingSet:
+    def _noise(self, setup: TrainingSetup) -> TrainingSet:
         shape, classes = setup.facts.shape, setup.classes
 
         def draw() -> TrainingSet:
@@ -149,8 +149,10 @@ class TrainingTimes:
             for _ in range(members)
         ]
         task = _task(unit, members if defense.joint else unit.size)
-        course = Course(defense, recipe, task, self._noise(setup), None if defense.joint else 0, 0)
-        return Trainer(course, networks, self.device)
+        config = TrainerConfig(
+            defense, recipe, task, self._noise(setup), None if defense.joint else 0, 0
+        )
+        return Trainer(config, networks, self.device)
 
 
 class _Counter(FlopCounterMode):
@@ -164,8 +166,8 @@ class _Counter(FlopCounterMode):
 
 def _stepper(trainer: Trainer, batch: int, rows: Tensor | None) -> Work:
     """Each call takes one step. The weights stay put, so that noise cannot blow them up."""
-    recipe = replace(trainer.course.recipe, batch_size=batch, lr=0.0)
-    trainer.course = replace(trainer.course, recipe=recipe)
+    recipe = replace(trainer.config.recipe, batch_size=batch, lr=0.0)
+    trainer.config = replace(trainer.config, recipe=recipe)
 
     def steps() -> Iterator[object]:
         for epoch in count():
@@ -182,7 +184,7 @@ def _batch(unit: TrainUnit) -> int:
     return min(unit.recipe.batch_size, unit.setup.images, NOISE_IMAGES)
 
 
-def _network(setup: Setup) -> Hashable:
+def _network(setup: TrainingSetup) -> Hashable:
     return setup.arch, setup.facts.shape, setup.classes, setup.recipe.precision
 
 

@@ -11,8 +11,8 @@ from bench.running.estimate.attacking import AttackTimes
 from bench.running.estimate.training import TrainingTimes
 from bench.store.cache import Store
 from bench.store.units import Unit
-from bench.train.members import TrainUnit
 from bench.train.precomputed import PrecomputeUnit
+from bench.train.train_unit import TrainUnit
 
 
 def estimate(units: Sequence[Unit], device: torch.device, store: Store) -> dict[str, float]:

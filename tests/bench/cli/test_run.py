@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import bench
-from defenses.builtin import DEFENSES
+from defenses import DEFENSES
 
 FAST = "--preset smoke --defense vanilla --attack fgsm"
 

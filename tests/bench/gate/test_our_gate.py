@@ -10,8 +10,8 @@ import pytest
 from attacks.gradient import BIM
 from bench.gate.baseline import gated_models, read_baseline
 from bench.gate.comparison import compare
-from defenses.builtin import DEFENSES
-from defenses.gaussian_noise import GaussianNoise
+from defenses import DEFENSES
+from defenses.vanilla import GaussianNoise
 from reports.records.collection import Collection
 from tests.gate import run as gate
 

@@ -12,8 +12,8 @@ from bench.store.cache import Store
 from bench.train import compiling
 from bench.train.batches import augment, batch_sizes, draw_epoch
 from bench.train.loop import Trainer
-from bench.train.members import Trained
-from defenses.builtin import DEFENSES
+from bench.train.train_unit import Trained
+from defenses import DEFENSES
 from defenses.recipe import Recipe
 from tests.bench.support import CPU, complete, plan, train_units
 
@@ -52,7 +52,7 @@ def test_the_tuned_loop_follows_a_plain_one(optimizer):
         "adam": lambda: torch.optim.Adam(plain.parameters(), **options),
         "sgd": lambda: torch.optim.SGD(plain.parameters(), momentum=0.9, **options),
     }[optimizer]()
-    trainer = Trainer(unit.course(), [tuned], CPU)
+    trainer = Trainer(unit.trainer_config(), [tuned], CPU)
     for batch, (loss, _) in zip(trainer.batches(0, None), trainer.steps(0, None), strict=True):
         expected = F.cross_entropy(plain(batch.x), batch.y)
         stock.zero_grad()
@@ -88,7 +88,7 @@ def test_compiling_is_chosen_for_long_training_only(monkeypatch):
         (unit,) = train_units(
             members=1, arch="vgg11", settings={"train.epochs": epochs, "train.images": 0}
         )
-        trainer = Trainer(unit.course(), unit.fresh_members(), CPU)
+        trainer = Trainer(unit.trainer_config(), unit.fresh_members(), CPU)
         compiling.speed_up(trainer, None, ours=True)
         compiled.append(isinstance(trainer.callers[0], compiling.CompiledMember))
     assert compiled == [False, True]
@@ -163,3 +163,34 @@ def test_the_cost_includes_the_prerequisites(store):
     assert (cost.epochs, cost.prerequisite_epochs, cost.steps) == (2, 4, 3 * 2 * 3)
     assert cost.prerequisite_seconds > sum(need.header(store).info.seconds for need in needed)
     assert cost.peak_memory_bytes > 10**8
+
+
+class RelabelsInPlace(bench.Defense):
+    def plan_epoch(self, epoch):
+        epoch.data.labels.numpy()[::2] = 0
+        return super().plan_epoch(epoch)
+
+
+class Darkened(bench.Precomputed):
+    def per_image(self, data):
+        return data.images.zero_()
+
+    def compute(self, surrogate, x, per_image):
+        return x
+
+
+class DarkensInPlace(bench.Defense):
+    def precomputed(self, task, epoch):
+        return Darkened("same", 1)
+
+
+@pytest.mark.parametrize("defense", [RelabelsInPlace, DarkensInPlace])
+def test_a_write_into_the_training_set_is_refused_and_reaches_nobody_else(defense, store):
+    (unit,) = train_units(defense, members=1, settings={"train.images": 0, "train.epochs": 1})
+    before = unit.setup.training_set()
+    images, labels = before.images.clone(), before.labels.clone()
+    with pytest.raises(bench.BenchError, match="wrote into the training set"):
+        complete([unit], store)
+    after = unit.setup.training_set()
+    assert after.images.equal(images)
+    assert after.labels.equal(labels)

@@ -1,5 +1,6 @@
 """The unit that trains one member, or all of them if they train together."""
 
+import copy
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from bench.config.settings import as_json
-from bench.data import load
+from bench.data import DataFacts, DataSource, choose_images, load
 from bench.errors import BenchError
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
@@ -21,11 +22,10 @@ from bench.running.devices import provenance, seeded
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.compiling import speed_up
-from bench.train.loop import Course, Trainer
-from bench.train.setup import Setup
-from defenses.contract import Defense, Task
-from defenses.recipe import Recipe
-from defenses.seeds import derive_seed
+from bench.train.loop import Trainer, TrainerConfig
+from defenses.defense import Defense
+from defenses.inputs import Task, TrainingSet
+from defenses.recipe import Recipe, derive_seed
 from reports.records import Provenance
 
 if TYPE_CHECKING:
@@ -34,6 +34,46 @@ if TYPE_CHECKING:
 Role = Literal["member", "surrogate", "held-out"]
 
 LOOP_VERSION = 1
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """What all units of one ensemble have in common."""
+
+    source: DataSource
+    facts: DataFacts
+    arch: Architecture
+    recipe: Recipe
+    """The shared recipe, before a defense departs from it."""
+    seed: int
+
+    @property
+    def classes(self) -> int:
+        return len(self.facts.class_names)
+
+    @property
+    def images(self) -> int:
+        return min(self.recipe.images or self.facts.train_images, self.facts.train_images)
+
+    def training_set(self) -> TrainingSet:
+        """It shares its memory with every other unit's, so a plug-in gets a copy."""
+        dataset = load(self.source)
+        if dataset.facts.fingerprint != self.facts.fingerprint:
+            raise BenchError(f"the dataset {self.facts.name} changed while the run was under way")
+        x, y = dataset.x_train, dataset.y_train
+        if self.images < len(y):
+            chosen, _ = choose_images(y, self.images)
+            x, y = x[chosen], y[chosen]
+        return TrainingSet(torch.from_numpy(x), torch.from_numpy(y), self.classes, self.seed)
+
+    def refuse_changes(self, data: TrainingSet, author: str) -> None:
+        """A write into a copy would reach training on a CPU only, and be lost by a resume."""
+        original = self.training_set()
+        if not (data.images.equal(original.images) and data.labels.equal(original.labels)):
+            raise BenchError(
+                f"{author} wrote into the training set that it was handed. Change a clone, and "
+                "pass that on in `EpochPlan.state`; or change the batch in `transform` or `loss`."
+            )
 
 
 class Cost(BaseModel):
@@ -76,7 +116,7 @@ def read_members(store: Store, key: str, arch: Architecture) -> list[Member]:
 class TrainUnit(Unit):
     kind: ClassVar[str] = "members"
 
-    setup: Setup
+    setup: TrainingSetup
     defense: Method[Defense]
     role: Role
     indices: tuple[int, ...]
@@ -132,12 +172,15 @@ class TrainUnit(Unit):
     def members(self, store: Store) -> list[Member]:
         return read_members(store, self.key, self.setup.arch)
 
-    def course(self) -> Course:
+    def trainer_config(self) -> TrainerConfig:
         setup, defense, recipe = self.setup, self.defense.build(), self.recipe
         task = Task(self.size, setup.classes, setup.facts.shape, recipe.epochs)
         member = None if defense.joint else self.indices[0]
         seed = derive_seed(setup.seed, self.role, *self.indices)
-        return Course(defense, recipe, task, setup.training_set(), member, seed)
+        data = setup.training_set()
+        if not self.defense.origin.builtin:
+            data = copy.deepcopy(data)
+        return TrainerConfig(defense, recipe, task, data, member, seed)
 
     def fresh_members(self) -> list[Member]:
         """Their first weights are the same under every defense."""
@@ -154,8 +197,8 @@ class TrainUnit(Unit):
 
     def run(self, context: Context) -> None:
         store = context.store
-        trainer = Trainer(self.course(), self._starting_members(store), context.device)
-        recipe = trainer.course.recipe
+        trainer = Trainer(self.trainer_config(), self._starting_members(store), context.device)
+        recipe = trainer.config.recipe
         info = Trained(
             members=len(self.indices),
             shape=self.setup.facts.shape,
@@ -179,6 +222,8 @@ class TrainUnit(Unit):
             loss, steps = trainer.run_epoch(
                 epoch, loaded[unit.key] if unit else None, context.advance
             )
+            if not self.defense.origin.builtin:
+                self.setup.refuse_changes(trainer.config.data, self.defense.name)
             self._refuse_non_finite(loss, trainer, epoch, store)
             info.losses.append(loss)
             info.steps += steps

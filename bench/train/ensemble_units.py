@@ -4,27 +4,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from bench.config.settings import SettingLayers, as_json, is_file_name
 from bench.errors import BenchError, InputError
-from bench.models.architecture import Architecture
+from bench.models.architecture import Architecture, check_classifier
 from bench.models.checkpoints import GivenWeights
 from bench.plugins.methods import Method, resolve
+from bench.running.devices import seeded
 from bench.store.cache import Store
-from bench.train.members import Role, TrainUnit
+from bench.train.loop import Trainer, TrainerConfig
 from bench.train.precomputed import PrecomputeUnit
-from bench.train.setup import Setup
-from defenses.contract import Defense, Precomputed, Task
+from bench.train.train_unit import Role, TrainingSetup, TrainUnit
+from defenses.defense import Defense, Precomputed
+from defenses.inputs import Task, TrainingSet
 from defenses.recipe import Recipe
 from reports.records import Training
 
+TRIAL_IMAGES = 4
 
-def vanilla_member(setup: Setup, role: Role, index: int) -> TrainUnit:
+
+def vanilla_member(setup: TrainingSetup, role: Role, index: int) -> TrainUnit:
     vanilla = resolve(Defense, "vanilla", SettingLayers([], {}))
     return TrainUnit(setup, vanilla, role, (index,), size=index + 1)
 
 
 def ensemble_units(
-    setup: Setup, method: Method[Defense], size: int, given: GivenWeights | None, stand_ins: bool
+    setup: TrainingSetup,
+    method: Method[Defense],
+    size: int,
+    given: GivenWeights | None,
+    stand_ins: bool,
 ) -> tuple[TrainUnit, ...]:
     defense = method.build()
     task = Task(size, setup.classes, setup.facts.shape, defense.recipe(setup.recipe).epochs)
@@ -54,7 +64,7 @@ def ensemble_units(
     return tuple(unit((index,)) for index in range(size))
 
 
-def _surrogate(setup: Setup, needed: Precomputed, stand_ins: bool) -> TrainUnit:
+def _surrogate(setup: TrainingSetup, needed: Precomputed, stand_ins: bool) -> TrainUnit:
     if is_file_name(needed.surrogate):
         path = Path(needed.surrogate).expanduser()
         given = GivenWeights.read([path], None, setup.facts.shape, setup.classes)
@@ -65,6 +75,26 @@ def _surrogate(setup: Setup, needed: Precomputed, stand_ins: bool) -> TrainUnit:
     arch = setup.arch if same else Architecture.find(needed.surrogate, stand_in=stand_ins)
     recipe = replace(setup.recipe, epochs=needed.surrogate_epochs or setup.recipe.epochs)
     return vanilla_member(replace(setup, arch=arch, recipe=recipe), "surrogate", 0)
+
+
+def try_a_step(unit: TrainUnit) -> None:
+    """One step on noise, to refuse a stranger's architecture before any long work."""
+    setup, defense, cpu = unit.setup, unit.defense.build(), torch.device("cpu")
+    shape, classes, name = setup.facts.shape, setup.classes, setup.arch.origin.name
+    with seeded(0, cpu):
+        members = [setup.arch.member(shape, classes) for _ in unit.indices]
+        images = torch.randint(256, (TRIAL_IMAGES, *shape), dtype=torch.uint8)
+        check_classifier(members[0], name, images / 255, classes)
+        if unit.precomputed:
+            return  # Its step needs a trained surrogate.
+        data = TrainingSet(images, torch.arange(TRIAL_IMAGES) % classes, classes, seed=0)
+        recipe = replace(unit.recipe, batch_size=TRIAL_IMAGES)
+        task = Task(unit.size, classes, shape, recipe.epochs)
+        config = TrainerConfig(defense, recipe, task, data, None if defense.joint else 0, seed=0)
+        try:
+            next(Trainer(config, members, cpu).steps(0, None))
+        except Exception as error:
+            raise InputError(f"{unit.defense.name} cannot train {name}: {error!r}") from error
 
 
 def training_cost(units: Sequence[TrainUnit], store: Store) -> Training:
