@@ -2,11 +2,11 @@
 
 import hashlib
 import json
+import warnings
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
-
-from filelock import FileLock
 
 from reports.analysis.grouping import scopes_of
 from reports.formats import latex, markdown, spreadsheet
@@ -37,30 +37,34 @@ TITLE = "Adversarial robustness report"
 OTHER_FILES = ("main", "results", "matrices")
 
 
-def write_report(collection: Collection, folder: Path) -> Path:
+def write_report(
+    collection: Collection, folder: Path, tell: Callable[[str], None] = warnings.warn
+) -> Path:
     """Write the report of these records, and of their stores' studies, and return its page."""
     sections = [each for each in _sections(collection) if each.items or each.messages]
-    return write_sections(collection, folder, sections)
+    return write_sections(collection, folder, sections, tell)
 
 
-def write_sections(collection: Collection, folder: Path, sections: list[Section]) -> Path:
+def write_sections(
+    collection: Collection,
+    folder: Path,
+    sections: list[Section],
+    tell: Callable[[str], None] = warnings.warn,
+) -> Path:
     subtitle = _subtitle(collection)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        output = ReportFolder(folder)
-        on_paper = [_on_paper(section) for section in sections]
-        for section in on_paper:
-            _add_section(output, section)
-        output.add("main.tex", latex.document(TITLE, subtitle, on_paper))
-        output.add("references.bib", bibliography(collection))
-        for name, columns, rows in (
-            ("results.csv", RESULT_COLUMNS, result_rows(collection)),
-            ("matrices.csv", MATRIX_COLUMNS, matrix_rows(collection)),
-        ):
-            output.add(name, spreadsheet.sheet(columns, (row.values() for row in rows)))
-        output.add("index.html", page(TITLE, subtitle, sections, partial(_drawn, output)))
-        output.save()
-    return folder / "index.html"
+    output = ReportFolder(folder)
+    on_paper = [_on_paper(section) for section in sections]
+    for section in on_paper:
+        _add_section(output, section)
+    output.add("main.tex", latex.document(TITLE, subtitle, on_paper))
+    output.add("references.bib", bibliography(collection))
+    for name, columns, rows in (
+        ("results.csv", RESULT_COLUMNS, result_rows(collection)),
+        ("matrices.csv", MATRIX_COLUMNS, matrix_rows(collection)),
+    ):
+        output.add(name, spreadsheet.sheet(columns, (row.values() for row in rows)))
+    output.add("index.html", page(TITLE, subtitle, sections, partial(_drawn, output)))
+    return output.save(tell) / "index.html"
 
 
 def _sections(collection: Collection) -> list[Section]:

@@ -11,9 +11,17 @@ from reports.records.sealed import digest
 NORMS = {"linf": "L∞", "l2": "L2"}
 
 
+def legible(text: str) -> str:
+    """Text that can be encoded. Python keeps the bytes of a file's name that are not UTF-8 as
+    surrogates; they are read as Latin-1."""
+    return re.sub(r"[\ud800-\udfff]", lambda match: chr(ord(match[0]) & 0xFF), text)
+
+
 def one_line(text: str) -> str:
     """Users' text without line breaks or a terminal's control codes."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+    if text.isprintable():
+        return text
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", legible(text))
 
 
 def budget(eps: float) -> str:

@@ -11,7 +11,7 @@ from reports.analysis.statistics import vulnerability, vulnerability_by_target, 
 from reports.records import CLEAN, WORST_CASE, Measurement, Model, Result, Training
 from reports.records.collection import Collection
 from reports.records.sealed import digest
-from reports.text import assignments
+from reports.text import assignments, legible
 
 if TYPE_CHECKING:
     import pandas
@@ -109,7 +109,7 @@ def result_rows(collection: Collection) -> list[FlatRow]:
         model = collection.models[result.model]
         row = _shared(model, result) | {name: read(result) for name, read in _OUTCOME.items()}
         row["warnings"] = _listed(dict.fromkeys(flag.code for flag in model.flags + result.flags))
-        rows.append({name: _finite(row[name]) for name in RESULT_COLUMNS})
+        rows.append({name: _portable(row[name]) for name in RESULT_COLUMNS})
     return rows
 
 
@@ -128,7 +128,7 @@ def matrix_rows(collection: Collection) -> list[FlatRow]:
                 rate = fooled / matrix.attacked if matrix.attacked else math.nan
                 row |= {"source": source, "target": target, "fooled": fooled}
                 row |= {"fooling_rate": rate, "accuracy": 1 - rate}
-                rows.append({name: _finite(row[name]) for name in MATRIX_COLUMNS})
+                rows.append({name: _portable(row[name]) for name in MATRIX_COLUMNS})
     return rows
 
 
@@ -166,6 +166,8 @@ def _shared(model: Model, record: Measurement) -> FlatRow:
     }
 
 
-def _finite(value: object) -> object:
-    """JSON has no NaN and no infinity."""
+def _portable(value: object) -> object:
+    """JSON has no NaN and no infinity, and pandas no surrogates."""
+    if isinstance(value, str):
+        return legible(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -18,6 +18,7 @@ from reports.model.figure import Curve, Figure, Plot, limited, spectrum
 from reports.model.palette import BUILT_IN, style_of
 from reports.model.section import Section
 from reports.records.collection import Collection
+from reports.records.sealed import write_bytes
 from reports.sections.cells import leading
 from tests.reports.factory import (
     AWKWARD,
@@ -198,3 +199,48 @@ def test_a_crowded_plot_keeps_vanilla_and_a_defense_keeps_its_marker():
     assert {each.label: each.style for each in series}["adp"] == BUILT_IN["adp"]
     shown = leading(series[::-1])
     assert (len(shown), shown[-1].label) == (14, "vanilla")
+
+
+def test_a_folder_with_someones_own_report_keeps_it(tmp_path):
+    (tmp_path / "main.tex").write_text("my thesis")
+    told = []
+    pages = [write_report(clean_only(), tmp_path, told.append) for _ in range(2)]
+    assert pages == [tmp_path / "fdt-bench" / "index.html"] * 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["fdt-bench", "main.tex"]
+    assert (tmp_path / "main.tex").read_text() == "my thesis"
+    assert ["main.tex" in message for message in told] == [True]
+
+
+def test_every_edit_of_a_reports_file_is_kept(tmp_path):
+    told = []
+    for edit in ("first", "second"):
+        write_report(clean_only(), tmp_path, told.append)
+        (tmp_path / "main.tex").write_text(edit)
+    write_report(clean_only(), tmp_path, told.append)
+    assert [path.read_text() for path in sorted(tmp_path.glob("*.yours-*"))] == ["first", "second"]
+    assert "documentclass" in (tmp_path / "main.tex").read_text()
+    assert len(told) == 2
+
+
+def test_an_interrupted_report_is_not_taken_for_someones_edits(tmp_path, monkeypatch):
+    def write(path, content):
+        if path.name == "index.html":
+            raise KeyboardInterrupt
+        write_bytes(path, content)
+
+    write_report(clean_only("a"), tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("reports.formats.folder.write_bytes", write)
+        write_report(clean_only("b"), tmp_path)
+    write_report(clean_only("c"), tmp_path, pytest.fail)
+    assert [path.name for path in tmp_path.glob("accuracy-*.tex")] == ["accuracy-c.tex"]
+
+
+def test_names_that_are_not_utf8_are_read_as_latin1(tmp_path):
+    name = b"caf\xe9".decode(errors="surrogateescape")
+    data = make_data(name, class_names=[name, *"bcdefghij"])
+    model = make_model(data=data, training=None, label=name)
+    store = write_store(tmp_path, model, make_result(model, "worst-case", command=name))
+    write_report(Collection.load([tmp_path]), store.report)
+    assert read_csv(store.report / "results.csv")[0]["dataset"] == "café"
+    assert "| café |" in (store.report / "vulnerability-caf.md").read_text("utf-8")
