@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from rich.console import Console
 from torch import nn
 
 from attacks.contract import Attack
-from bench.config.arguments import sort_out
-from bench.config.request import EvalRequest, TrainRequest
+from bench.config.request import EvalRequest, Placement, TrainRequest
 from bench.models.ensemble import Ensemble
-from bench.pipeline import Job
+from bench.pipeline import Pipeline
 from bench.store.cache import Store
 from bench.store.runs import find_run, stored_weights
 from defenses.defense import Defense
@@ -52,8 +51,58 @@ def run(
     out: str | Path = "runs",
     quiet: bool = False,
 ) -> "pandas.DataFrame":
-    """Train and attack ensembles, as `bench run` does, and return a row for each result."""
-    return _answer(TrainRequest, locals())
+    """Train and attack ensembles, as `bench run` does, and return a row for each result.
+
+    Work that the store already holds is not done again. Bad input raises `InputError` before
+    any work; work that failed raises `BenchError` after all other results are stored.
+
+    Args:
+        defense: Names, `file.py:Class`, classes or instances; vanilla and fdt-hybrid by default.
+        dataset: A dataset's name, an `.npz` file, or a folder of images.
+        arch: A name, `file.py:factory`, or a function of an image's shape and the class count.
+        members: The ensemble's size.
+        seeds: An ensemble is trained for each.
+        preset: `smoke`, `quick` or `paper`; by default `paper` on a GPU and `quick` on a CPU.
+        epochs: In place of the preset's.
+        settings: What `--set` takes, as in `{"pgd.steps": 100}`.
+        init: Weight files to start from.
+        rule: How the members' logits become the ensemble's answer.
+        attack: Attacks or suites, as names, `file.py:Class`, classes or instances.
+        eps: The budgets, for pixels in [0, 1]; by default the dataset's.
+        norm: The budgets' norm.
+        images: How many images to attack; by default the preset's number.
+        split: `val` attacks held-out training images, for tuning.
+        image_size: Resize your own images to this side, or height and width.
+        name: What tables call the ensemble.
+        save_adversarial: Whether to write the attacks' images to `<out>/adversarial`.
+        data_dir: Where datasets lie; by default `BENCH_DATA_DIR`, or else the user's cache.
+        device: `cpu`, `cuda`, or several, as in `cuda:0,cuda:1`.
+        workers: How many processes work at once; by default one for each device.
+        out: The store's folder.
+        quiet: Whether to print no progress.
+    """
+    request = TrainRequest.of(
+        defenses=defense,
+        members=members,
+        seeds=seeds,
+        epochs=epochs,
+        init=init,
+        dataset=dataset,
+        data_dir=data_dir,
+        split=split,
+        image_size=image_size,
+        arch=arch,
+        rule=rule,
+        label=name,
+        attacks=attack,
+        eps=eps,
+        norm=norm,
+        images=images,
+        save_adversarial=save_adversarial,
+        preset=preset,
+        settings=settings,
+    )
+    return _answer(request, Placement(device=device, workers=workers, out=Path(out)), quiet)
 
 
 def evaluate(
@@ -82,23 +131,63 @@ def evaluate(
     out: str | Path = "runs",
     quiet: bool = False,
 ) -> "pandas.DataFrame":
-    """Attack a given model, as `bench eval` does, and return a row for each result."""
-    return _answer(EvalRequest, locals())
+    """Attack a given model, as `bench eval` does, and return a row for each result.
+
+    Args:
+        model: A run's label or id, a weight file, `file.py:factory` or `robustbench:NAME`.
+            Several are the members of one ensemble.
+        arch: The architecture of a weight file, if it cannot be recognised, or of a stored run
+            that was trained with a plug-in.
+        mean: The normalisation's mean for each channel, if the model lacks it.
+        std: Its standard deviation.
+        relu_slope: For weights that were trained with leaky ReLUs.
+        model_dir: RobustBench's folder.
+        rule: How the members' logits are combined; by default as the model says, or `softmax`.
+
+    The other arguments are those of `run`.
+    """
+    request = EvalRequest.of(
+        models=model,
+        mean=mean,
+        std=std,
+        relu_slope=relu_slope,
+        model_dir=model_dir,
+        dataset=dataset,
+        data_dir=data_dir,
+        split=split,
+        image_size=image_size,
+        arch=arch,
+        rule=rule,
+        label=name,
+        attacks=attack,
+        eps=eps,
+        norm=norm,
+        images=images,
+        save_adversarial=save_adversarial,
+        preset=preset,
+        settings=settings,
+    )
+    return _answer(request, Placement(device=device, workers=workers, out=Path(out)), quiet)
 
 
 def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None = None) -> Ensemble:
-    """A trained ensemble, by its label or id, in eval mode. It takes images in [0, 1]."""
+    """A trained ensemble, in eval mode on the CPU. It takes images in [0, 1].
+
+    Args:
+        run: Its label, its id, or the id of one of its results.
+        out: The store's folder.
+        arch: Its architecture, if that is a plug-in: a record never says which file to run.
+    """
     store = Store(Path(out).expanduser())
     model = find_run(run, store)
     return Ensemble(stored_weights(model, store, arch).members(store), model.rule).eval()
 
 
 def _answer(
-    kind: type[TrainRequest | EvalRequest], arguments: dict[str, Any]
+    request: TrainRequest | EvalRequest, placement: Placement, quiet: bool
 ) -> "pandas.DataFrame":
-    fields, placement = sort_out(arguments | {"out": Path(arguments["out"])}, "quiet")
-    request, job = kind.of(**fields), Job(placement, Console(stderr=True, quiet=arguments["quiet"]))
+    pipeline = Pipeline(placement, Console(stderr=True, quiet=quiet))
     with torch.inference_mode(False):  # The caller may have switched gradients off.
-        outcome = job.execute(job.plan(request, job.choose_preset(request.preset)))
+        outcome = pipeline.execute(pipeline.plan(request))
     outcome.raise_failures()
     return to_frame(result_rows(outcome.records))

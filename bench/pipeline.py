@@ -1,12 +1,11 @@
-"""One command's way from a request to records, shared by the command line and the API."""
+"""A command's way from a request to records, shared by the command line and the API."""
 
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from bench.config.placement import Placement
 from bench.config.presets import Preset, find_preset
-from bench.config.request import EvalRequest, TrainRequest
+from bench.config.request import EvalRequest, Placement, TrainRequest
 from bench.measure.evaluation import Evaluation
 from bench.plan.given import plan_given
 from bench.plan.trained import plan_training
@@ -15,8 +14,9 @@ from bench.running.progress import Reporter
 from bench.store.cache import Store
 
 
-class Job:
+class Pipeline:
     def __init__(self, placement: Placement, console: Console) -> None:
+        self.placement = placement
         self.reporter = Reporter(console)
         self.launcher = choose_launcher(placement)
         self.store = Store(placement.out.expanduser(), self.reporter.say)
@@ -30,11 +30,12 @@ class Job:
         return preset
 
     def plan(
-        self, request: TrainRequest | EvalRequest, preset: Preset, *, need_data: bool = True
+        self, request: TrainRequest | EvalRequest, preset: Preset | None = None
     ) -> list[Evaluation]:
+        preset = preset or self.choose_preset(request.preset)
         if isinstance(request, EvalRequest):
             return plan_given(request, preset, self.store)
-        return plan_training(request, preset, need_data=need_data)
+        return plan_training(request, preset, need_data=not self.placement.dry_run)
 
     def execute(self, plan: Sequence[Evaluation]) -> Outcome:
         return execute(plan, self.store, self.launcher, self.reporter)

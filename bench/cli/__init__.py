@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from bench.cli import check, conform, evaluate, listing, report, reproduce, results, run, store
+from bench.cli import commands, stores
 from bench.errors import BenchError, InputError
 from bench.plugins.shadowing import refuse_shadowing
 
@@ -21,16 +21,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.command)
-app.command("eval")(evaluate.command)
-app.command("reproduce")(reproduce.command)
-app.command("results")(results.command)
-app.command("report")(report.command)
-app.command("check")(check.command)
-app.command("store")(store.show)
-app.command("clean")(store.clean)
-app.command("list")(listing.command)
-app.command("conform")(conform.command)
+app.command("run")(commands.run)
+app.command("eval")(commands.evaluate)
+app.command("reproduce")(commands.reproduce)
+app.command("results")(stores.results)
+app.command("report")(stores.report)
+app.command("check")(stores.check)
+app.command("store")(stores.show_store)
+app.command("clean")(stores.clean)
+app.command("list")(commands.list_all)
+app.command("conform")(commands.conform)
 
 RESUME = "The same command goes on from the last epoch or chunk."
 

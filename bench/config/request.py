@@ -1,8 +1,10 @@
-"""What a command, a study or a Python call asks for, checked before any work."""
+"""What a command, a study or a Python call asks for. Each option is declared here, once."""
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -17,13 +19,13 @@ from pydantic import (
 )
 
 from bench.config import names
-from bench.config.arguments import FIELDS
+from bench.config.options import Decides, Option, options_of
 from bench.config.settings import parse_value
 from bench.errors import InputError
 
 MAX_MEMBERS = 256
 MAX_UNITS = 100_000
-FLAGS = {field: flag for flag, field in FIELDS.items()} | {"settings": "set"}
+DEFAULT_STORE = Path("runs")
 
 
 def _items(value: Any) -> list[Any]:
@@ -64,40 +66,116 @@ NameOrPath = Annotated[str, BeforeValidator(os.fspath)]
 Count = Annotated[int, Field(ge=1)]
 
 
+_data = partial(Option, panel="Data", decides=Decides.SPEC)
+_ensemble = partial(Option, panel="Ensemble", decides=Decides.SPEC)
+_attacks = partial(Option, panel="Attacks", decides=Decides.MEASUREMENT)
+_running = partial(Option, panel="Running", decides=Decides.NOTHING)
+
+Dataset = Annotated[
+    NameOrPath, _data("--dataset", "NAME|PATH", "A name, an .npz file or image folders.")
+]
+
+
 class Request(BaseModel):
     """What training and evaluating have in common. An empty field is the preset's."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    dataset: NameOrPath
-    data_dir: Path | None = None
-    split: Annotated[Literal["test", "val"], one_of("split", "test", "val")] = "test"
-    image_size: tuple[Count, Count] | None = None
-    preset: str | None = None
-    arch: Any = None
-    rule: Annotated[
-        Literal["softmax", "logits", "vote"] | None, one_of("rule", "softmax", "logits", "vote")
+    dataset: Dataset
+    data_dir: Annotated[
+        Path | None,
+        _data(
+            "--data-dir",
+            "DIR",
+            "Where datasets lie; else BENCH_DATA_DIR, or the cache.",
+            decides=Decides.NOTHING,
+        ),
     ] = None
-    attacks: References = ()
-    eps: Numbers[Annotated[float, Field(gt=0)]] = ()
-    norm: Annotated[Literal["linf", "l2"], one_of("norm", "linf", "l2")] = "linf"
-    images: Count | None = None
-    settings: dict[str, Any] = {}
-    label: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    save_adversarial: bool = False
+    split: Annotated[
+        Literal["test", "val"],
+        one_of("split", "test", "val"),
+        _data("--split", "test|val", "val attacks held-out training images, for tuning."),
+    ] = "test"
+    image_size: Annotated[
+        tuple[Count, Count] | None,
+        _data("--image-size", "HxW", "Resize your own images.", separator="x"),
+    ] = None
+    arch: Annotated[Any, _ensemble("--arch", "NAME", "An architecture, or file.py:factory.")] = None
+    rule: Annotated[
+        Literal["softmax", "logits", "vote"] | None,
+        one_of("rule", "softmax", "logits", "vote"),
+        _ensemble("--rule", "RULE", "Combine members by softmax (default), logits or vote."),
+    ] = None
+    label: Annotated[
+        Annotated[str, Field(min_length=1, max_length=200)] | None,
+        _ensemble("--name", "LABEL", "What tables call the ensemble."),
+    ] = None
+    attacks: Annotated[
+        References,
+        _attacks(
+            "--attack",
+            "A,B",
+            "Attacks, suites (fast, standard), art:Name or file.py:Class.",
+            takes=list[str],
+        ),
+    ] = ()
+    eps: Annotated[
+        Numbers[Annotated[float, Field(gt=0)]],
+        _attacks("--eps", "0.01,8/255", "Budgets; pixels lie in 0..1.", takes=list[str]),
+    ] = ()
+    norm: Annotated[
+        Literal["linf", "l2"],
+        one_of("norm", "linf", "l2"),
+        _attacks("--norm", "linf|l2", "The budget's norm; linf by default."),
+    ] = "linf"
+    images: Annotated[
+        Count | None, _attacks("--images", "N", "Attack the first N test images.", takes=int)
+    ] = None
+    save_adversarial: Annotated[
+        bool,
+        _attacks("--save-adversarial", None, "Write the images to <out>/adversarial.", takes=bool),
+    ] = False
+    preset: Annotated[
+        str | None,
+        _running(
+            "--preset",
+            "smoke|quick|paper",
+            "By default paper on a GPU, and quick on a CPU.",
+            decides=Decides.SPEC,
+        ),
+    ] = None
+    settings: Annotated[
+        dict[str, Any],
+        _running(
+            "--set",
+            "KEY=VALUE",
+            "A setting from `bench list`: pgd.steps=100.",
+            decides=Decides.SPEC,
+            takes=dict,
+        ),
+    ] = {}
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
+        """A field given as None keeps its default. Bad input is refused under its flag's name."""
         try:
-            return cls(**fields)
+            return cls(**{name: value for name, value in fields.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
-            field = str(first["loc"][0])
-            flag = FLAGS.get(field, field).replace("_", "-")
+            flag = options_of(cls)[str(first["loc"][0])].flag
             if first["type"] == "missing":
-                raise InputError(f"--{flag} must be given.") from error
+                raise InputError(f"{flag} must be given.") from error
             reason = first["msg"].replace("Input", "it").removeprefix("Value error, ")
-            raise InputError(f"--{flag} cannot be '{first['input']}': {reason}.") from error
+            raise InputError(f"{flag} cannot be '{first['input']}': {reason}.") from error
+
+    def chosen(self, *roles: Decides) -> dict[str, Any]:
+        """The options of these roles that differ from their defaults, by their fields' names."""
+        return {
+            name: getattr(self, name)
+            for name, option in options_of(type(self)).items()
+            if option.decides in roles
+            and getattr(self, name) != type(self).model_fields[name].default
+        }
 
     @field_validator("image_size", mode="before")
     @classmethod
@@ -121,17 +199,109 @@ class Request(BaseModel):
 
 
 class TrainRequest(Request):
-    dataset: NameOrPath = "digits"
-    defenses: References = ()
-    members: Annotated[int, Field(ge=1, le=MAX_MEMBERS)] = 3
-    seeds: Numbers[Annotated[int, Field(ge=0)]] = ()
-    epochs: Count | None = None
-    init: Paths = ()
+    dataset: Dataset = "digits"
+    defenses: Annotated[
+        References,
+        _ensemble(
+            "--defense",
+            "A,B|all",
+            "Names or file.py:Class; vanilla,fdt-hybrid by default.",
+            takes=list[str],
+        ),
+    ] = ()
+    members: Annotated[
+        int,
+        Field(ge=1, le=MAX_MEMBERS),
+        _ensemble("--members", "M", "The ensemble's size; 3 by default.", takes=int),
+    ] = 3
+    seeds: Annotated[
+        Numbers[Annotated[int, Field(ge=0)]],
+        _ensemble("--seeds", "0,1,2", "An ensemble for each; 0 by default.", takes=list[str]),
+    ] = ()
+    epochs: Annotated[
+        Count | None, _ensemble("--epochs", "N", "In place of the preset's.", takes=int)
+    ] = None
+    init: Annotated[
+        Paths,
+        _ensemble(
+            "--init",
+            "FILE",
+            "Start from these weights; repeat it for more files.",
+            takes=list[str],
+            separator=None,
+        ),
+    ] = ()
 
 
 class EvalRequest(Request):
-    models: Annotated[Paths, Field(min_length=1, max_length=MAX_MEMBERS)]
-    mean: Numbers[Annotated[float, Field(ge=0, le=1)]] = ()
-    std: Numbers[Annotated[float, Field(gt=0, le=1)]] = ()
-    relu_slope: Annotated[float, Field(ge=0, le=1)] = 0.0
-    model_dir: Path = Path("models")
+    models: Annotated[
+        Paths,
+        Field(min_length=1, max_length=MAX_MEMBERS),
+        _ensemble(
+            "MODEL",
+            "MODEL...",
+            "A run's label or id, weight files, file.py:factory or robustbench:NAME. "
+            "Several are the members of one ensemble.",
+            takes=list[str],
+            separator=None,
+        ),
+    ]
+    mean: Annotated[
+        Numbers[Annotated[float, Field(ge=0, le=1)]],
+        _ensemble("--mean", "R,G,B", "The normalisation's mean, if the model lacks it."),
+    ] = ()
+    std: Annotated[
+        Numbers[Annotated[float, Field(gt=0, le=1)]],
+        _ensemble("--std", "R,G,B", "Its standard deviation."),
+    ] = ()
+    relu_slope: Annotated[
+        float,
+        Field(ge=0, le=1),
+        _ensemble(
+            "--relu-slope", "X", "For weights trained with leaky ReLUs; GAL's is 0.1.", takes=float
+        ),
+    ] = 0.0
+    model_dir: Annotated[
+        Path, _ensemble("--model-dir", "DIR", "RobustBench's folder; models by default.")
+    ] = Path("models")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how work runs. None of it is part of a result's identity."""
+
+    out: Annotated[
+        Path,
+        _running(
+            "--out",
+            "DIR",
+            "The store of weights, records and the report; runs by default.",
+            takes=Path,
+        ),
+    ] = DEFAULT_STORE
+    device: Annotated[
+        str | None, _running("--device", "DEVICE", "cpu, cuda, or several: cuda:0,cuda:1.")
+    ] = None
+    workers: Annotated[
+        int | None,
+        _running("--workers", "N", "Processes at once; by default one for each device.", takes=int),
+    ] = None
+    launcher: Annotated[
+        str, _running("--launcher", "local|slurm", "Where the units run; local by default.")
+    ] = "local"
+    slurm: Annotated[
+        Mapping[str, str],
+        _running("--slurm", "KEY=VALUE", "An option of each job: partition=gpu.", takes=dict),
+    ] = field(default_factory=dict)
+    compile: Annotated[
+        bool | None,
+        _running(
+            "--compile/--no-compile",
+            None,
+            "Train with torch.compile; by default where it pays.",
+            takes=bool,
+        ),
+    ] = None
+    dry_run: Annotated[
+        bool, _running("--dry-run", None, "List the work and estimate its time.", takes=bool)
+    ] = False

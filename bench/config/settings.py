@@ -35,6 +35,18 @@ def parse_value(text: str) -> Any:
 
 
 def as_json(instance: Any) -> Settings:
+    """A setting that was added after a release is left out while it has its default.
+
+    It says so with `field(metadata={"added": True})`. Stored work then keeps its keys.
+    """
+    values = _all_as_json(instance)
+    for field in dataclasses.fields(instance):
+        if field.metadata.get("added") and getattr(instance, field.name) == field.default:
+            del values[field.name]
+    return values
+
+
+def _all_as_json(instance: Any) -> Settings:
     try:
         values: Settings = json.loads(json.dumps(dataclasses.asdict(instance)))
     except TypeError as error:
@@ -96,7 +108,7 @@ class SettingLayers:
         name = scopes[-1]
         values = {f: _validate(cls, name, f, value) for f, value in (preset | chosen).items()}
         try:
-            stored = as_json(cls(**values))
+            stored = _all_as_json(cls(**values))
         except ValueError as error:
             raise InputError(f"The settings of {name} do not fit: {error}.") from error
         changed = {

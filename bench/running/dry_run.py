@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 
 from bench.measure.evaluation import Evaluation
-from bench.pipeline import Job
+from bench.pipeline import Pipeline
 from bench.running.devices import describe_device
 from bench.running.estimate.attacking import SURVIVING
 from bench.running.estimate.units import estimate, side_by_side, using_threads
@@ -20,9 +20,9 @@ MOST_UNITS_LISTED = 150
 CACHED, TO_DO, UNKNOWN = "cached", "to do", "unknown"
 
 
-def print_plan(plan: Sequence[Evaluation], job: Job) -> None:
-    say, launcher = job.reporter.say, job.launcher
-    units, pending = all_units(plan), pending_units(plan, job.store)
+def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
+    say, launcher = pipeline.reporter.say, pipeline.launcher
+    units, pending = all_units(plan), pending_units(plan, pipeline.store)
     absent = [evaluation for evaluation in plan if evaluation.subject.facts.fingerprint is None]
     states = {unit.key: CACHED for unit in units} | {unit.key: TO_DO for unit in pending}
     states |= {unit.key: UNKNOWN for unit in all_units(absent)}
@@ -33,7 +33,7 @@ def print_plan(plan: Sequence[Evaluation], job: Job) -> None:
     if pending:
         say("Timing a few steps on random pixels...")
     with using_threads(threads):
-        times, hardware = estimate(pending, device, job.store), describe_device(device)
+        times, hardware = estimate(pending, device, pipeline.store), describe_device(device)
 
     if len(units) <= MOST_UNITS_LISTED:
         for unit in units:

@@ -9,8 +9,7 @@ from itertools import cycle, islice
 import torch
 
 from bench.config import names
-from bench.config.placement import Placement
-from bench.config.request import MAX_UNITS
+from bench.config.request import MAX_UNITS, Placement
 from bench.errors import BenchError, InputError
 from bench.measure.evaluation import Evaluation
 from bench.running.devices import find_device

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import torch
 from pydantic import ValidationError
 
-from bench.config.placement import Placement
+from bench.config.request import Placement
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit
 from bench.running.launcher import Backlog, Ends, UnitEnd

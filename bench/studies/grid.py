@@ -152,7 +152,7 @@ class Grid:
         fields["settings"] = settings | files | self.flags.settings
         if kind is TrainRequest:
             fields["seeds"] = self._seeds(variant)
-        request = kind.of(**{key: value for key, value in fields.items() if value is not None})
+        request = kind.of(**fields)
         name = names.find(dataset, catalogue()) or Path(dataset).stem
         return Run(request, name, written, budgets, tuple(swept))
 

@@ -6,36 +6,64 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench.config.presets import Preset
 from bench.config.request import EvalRequest, TrainRequest
 from bench.config.settings import SettingLayers
 from bench.data import DataFacts
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
 from bench.models import hubs
-from bench.pipeline import Job
+from bench.pipeline import Pipeline
 from bench.plan.frame import Frame
 from bench.plugins.methods import resolve
+from bench.running.execute import Outcome
 from bench.studies.grid import Grid, Run
+from bench.studies.library import shipped_files
 from bench.studies.pictures import Drawing
 from bench.studies.recording import Planned, blocks_of
-from bench.studies.study import Study
+from bench.studies.study import Study, blaming, read_study
 from defenses.defense import Defense
 from reports.analysis.grouping import grouped
 from reports.records import TRANSFER_MATRIX
+from reports.records.sealed import write_sealed
 from reports.records.study_record import Block, StudyRecord
 from reports.sections.studies.block_results import headings
 from reports.text import assignments, counted, file_names
 
 
 class Planner:
-    def __init__(self, job: Job, preset: Preset, flags: TrainRequest, *, need_data: bool) -> None:
-        self.job, self.preset, self.flags, self.need_data = job, preset, flags, need_data
+    def __init__(
+        self, pipeline: Pipeline, studies: Sequence[str | Path], flags: TrainRequest
+    ) -> None:
+        """A text names a shipped study, and a path a user's file. `flags` scale all of them."""
+        # A shipped study's paths start at the working folder, and a user's at its own.
+        folders = dict.fromkeys(shipped_files(s for s in studies if isinstance(s, str)), Path())
+        folders |= {path: path.parent for path in studies if isinstance(path, Path)}
+        read = {}
+        for path in folders:
+            with blaming(path):
+                read[path] = read_study(path)
+
+        self.pipeline, self.flags, self.need_data = pipeline, flags, not pipeline.placement.dry_run
+        self.preset = pipeline.choose_preset(flags.preset or next(iter(read.values())).preset)
         self.records: list[StudyRecord] = []
         self._evaluations: list[Evaluation] = []
         self._layers: list[SettingLayers] = []
+        for path, study in read.items():
+            with blaming(path):
+                self._add(path.stem, study, folders[path])
+        _refuse_unused(flags.settings, self._layers)
+        self.plan = self._merged()
+        for record in self.records:
+            pipeline.reporter.say(" ".join([f"{record.name}: {record.title}.", *record.notes]))
 
-    def add(self, name: str, study: Study, folder: Path) -> None:
+    def execute(self) -> Outcome:
+        layout = self.pipeline.store.layout
+        layout.create()
+        for record in self.records:
+            write_sealed(layout.studies / f"{record.name}.json", record)
+        return self.pipeline.execute(self.plan)
+
+    def _add(self, name: str, study: Study, folder: Path) -> None:
         grid = Grid(study, folder, self.flags, self.preset)
         runs, before = list(grid.runs()), len(self._layers)
         absent: dict[str, list[str]] = defaultdict(list)
@@ -65,9 +93,8 @@ class Planner:
         )
         self.records.append(record)
 
-    def plan(self) -> list[Evaluation]:
+    def _merged(self) -> list[Evaluation]:
         """Each ensemble once, with all its rows, and every first seed before any second."""
-        _refuse_unused(self.flags.settings, self._layers)
         merged = []
         for first, *others in grouped(self._evaluations, lambda each: each.subject.id).values():
             rows = grouped((r for each in (first, *others) for r in each.rows), lambda row: row.id)
@@ -89,7 +116,7 @@ class Planner:
         settings = {key: value for key, value in request.settings.items() if key in layers.used}
         routed = request.model_copy(update={"settings": settings})
         swept = {key: settings[key] for key in run.swept if key in layers.used - of_attacks}
-        evaluations = self.job.plan(routed, self.preset, need_data=self.need_data)
+        evaluations = self.pipeline.plan(routed, self.preset)
         return [Planned(run, evaluation, swept) for evaluation in evaluations]
 
     def _unavailable(self, request: EvalRequest, facts: DataFacts) -> str | None:

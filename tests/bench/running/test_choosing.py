@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from bench.config.placement import Placement
+from bench.config.request import Placement
 from bench.errors import InputError
 from bench.running.execute import choose_launcher
 from bench.running.launcher import InProcess

@@ -8,9 +8,8 @@ from torch import nn
 from attacks.builtin import ATTACKS
 from attacks.contract import Problem
 from attacks.target import Target
-from bench.config.placement import Placement
-from bench.config.request import TrainRequest
-from bench.pipeline import Job
+from bench.config.request import Placement, TrainRequest
+from bench.pipeline import Pipeline
 from bench.running import dry_run
 from bench.running.estimate import timing
 from bench.running.estimate.attacking import attack_passes
@@ -26,9 +25,9 @@ def brief_timings(monkeypatch):
 
 
 def listing(out, **fields):
-    job = Job(Placement(out, "cpu"), Console(file=(text := StringIO())))
+    job = Pipeline(Placement(out, "cpu", dry_run=True), Console(file=(text := StringIO())))
     request = TrainRequest.of(**{"defenses": "vanilla", "attacks": "fgsm"} | fields)
-    dry_run.print_plan(job.plan(request, job.choose_preset("smoke"), need_data=False), job)
+    dry_run.print_plan(job.plan(request, job.choose_preset("smoke")), job)
     return text.getvalue().splitlines()
 
 

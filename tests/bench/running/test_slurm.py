@@ -10,9 +10,9 @@ import pytest
 import torch
 from rich.console import Console
 
-from bench.config.placement import Placement
+from bench.config.request import Placement
 from bench.errors import InputError
-from bench.pipeline import Job
+from bench.pipeline import Pipeline
 from bench.running import slurm as slurm_launcher
 from bench.running.remote import Event
 from bench.running.sbatch import JobStatus, RefusedError, job_options
@@ -71,7 +71,8 @@ def one_job_for_all(monkeypatch):
 def test_jobs_give_what_one_process_does_and_an_ensembles_attacks_share_one(tmp_path):
     evaluations = [plan("fdt-hybrid", attacks="fgsm,mora")]
     local, job = (
-        Job(Placement(tmp_path / name, "cpu"), Console(quiet=True)) for name in ("local", "slurm")
+        Pipeline(Placement(tmp_path / name, "cpu"), Console(quiet=True))
+        for name in ("local", "slurm")
     )
     job.launcher = slurm_on(cluster := FakeCluster())
     assert len(job.execute(evaluations).records.results) >= 3
@@ -171,18 +172,18 @@ def test_bad_flags_are_refused(monkeypatch, flags, cause):
     pytest.importorskip("submitit")
     monkeypatch.setattr(shutil, "which", lambda command: None)
     with pytest.raises(InputError, match=cause):
-        Job(replace(ON_SLURM, **flags), Console())
+        Pipeline(replace(ON_SLURM, **flags), Console())
 
 
 def test_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "submitit", None)
     with pytest.raises(InputError, match=r"pip install '\.\[slurm\]'"):
-        Job(ON_SLURM, Console())
+        Pipeline(ON_SLURM, Console())
 
 
 def test_a_login_node_needs_no_gpu(monkeypatch):
     pytest.importorskip("submitit")
     monkeypatch.setattr(shutil, "which", lambda command: command)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    job = Job(replace(ON_SLURM, device="cuda"), Console(file=StringIO()))
+    job = Pipeline(replace(ON_SLURM, device="cuda"), Console(file=StringIO()))
     assert job.choose_preset(None).name == "paper"

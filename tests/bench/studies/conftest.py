@@ -4,12 +4,9 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from bench.config.placement import Placement
-from bench.config.presets import find_preset
-from bench.config.request import TrainRequest
-from bench.pipeline import Job
+from bench.config.request import Placement, TrainRequest
+from bench.pipeline import Pipeline
 from bench.studies.planning import Planner
-from bench.studies.study import read_study
 
 
 @pytest.fixture
@@ -19,13 +16,12 @@ def planned(tmp_path, monkeypatch):
     monkeypatch.setenv("BENCH_DATA_DIR", str(tmp_path / "no-data"))
 
     def plan(*studies, preset="quick", **flags):
-        job = Job(Placement(device="cpu"), Console(file=io.StringIO()))
-        planner = Planner(job, find_preset(preset), TrainRequest.of(**flags), need_data=False)
-        for study in studies:
-            path = study if isinstance(study, Path) else Path("study.toml")
+        paths = [study if isinstance(study, Path) else Path("study.toml") for study in studies]
+        for path, study in zip(paths, studies, strict=True):
             if path is not study:
                 path.write_bytes(study if isinstance(study, bytes) else study.encode())
-            planner.add(path.stem, read_study(path), path.parent)
-        return planner.records, planner.plan()
+        pipeline = Pipeline(Placement(device="cpu", dry_run=True), Console(file=io.StringIO()))
+        planner = Planner(pipeline, paths, TrainRequest.of(preset=preset, **flags))
+        return planner.records, planner.plan
 
     return plan
