@@ -1,15 +1,29 @@
-"""Labels in any ordinary form, turned into 0..k-1."""
+"""Labels in any ordinary form, turned into 0..k-1 and then into a model's outputs."""
 
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.data import limits
-from bench.data.records import Indices
+from bench.data.dataset import ClassMap, Indices, ModelInput, numbered
 from bench.errors import InputError
 
+MAX_CLASSES = 10_000
 _CLASSES_SHOWN = 5
+_IMAGENET_CLASSES = 1000
+_WORDNET_ID = re.compile(r"n\d{8}")
+_MAP_ADVICE = (
+    "Say which output each class is with --class-map: pairs such as cat=0,dog=1, or a file of "
+    "the classes in the order of the outputs, one on each line."
+)
+
+Aliases = Sequence[Sequence[str]]
 
 
 def as_vector(labels: NDArray[Any], where: str) -> NDArray[Any]:
@@ -35,27 +49,206 @@ def as_vector(labels: NDArray[Any], where: str) -> NDArray[Any]:
 
 
 def number_classes(
-    train: NDArray[Any], test: NDArray[Any], where: object
+    train: NDArray[Any] | None, test: NDArray[Any], where: object
 ) -> tuple[Indices, Indices, tuple[str, ...]]:
-    """Number the training classes in sorted order. Return both splits' labels, and the names."""
+    """Both splits' labels and the classes' names, in the sorted order of the training classes."""
+    if train is None:
+        classes, y_test = np.unique(test, return_inverse=True)
+        return np.empty(0, np.int64), y_test.astype(np.int64), tuple(map(str, classes))
     if train.dtype.kind != test.dtype.kind:
         raise InputError(f"{where}: one split's labels are numbers and the other's are names.")
     classes, y_train = np.unique(train, return_inverse=True)
-    limits.check_classes(len(classes), where)
+    if len(classes) < 2:
+        raise InputError(f"{where}: the training images are all of one class; two are needed.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{where} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
     if len(strangers := np.setdiff1d(test, classes)):
         raise InputError(
             f"{where}: the test images have classes that are absent from training: "
             f"{_some(strangers)}. The training classes are {_some(classes)}."
         )
+    if len(classes) > 2 and classes[:2].tolist() == [-1, 0] and -1 not in test:
+        raise InputError(
+            f"{where}: only training images have the label -1, which usually marks an unlabelled "
+            "image. Leave those out, or number the classes from 0."
+        )
     y_test = np.searchsorted(classes, test)
     return y_train.astype(np.int64), y_test.astype(np.int64), tuple(map(str, classes))
+
+
+def readable(name: str) -> str:
+    """A file's name as text that can be saved: bytes that are not UTF-8 are written as \\xe9."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def match_classes(
+    classes: Sequence[str], model: ModelInput, class_map: ClassMap, *, has_all_classes: bool
+) -> tuple[list[int], tuple[str, ...]]:
+    """The model's output for each of the data's classes, and a name for each output."""
+    # transformers calls classes without a name LABEL_0, LABEL_1 and so on.
+    shown = tuple(names[0].removeprefix("LABEL_") for names in model.class_names)
+    aliases: Aliases = () if shown == numbered(model.outputs) else model.class_names
+    as_many = len(classes) == model.outputs
+    in_order = list(range(len(classes)))
+    if class_map or not (as_many and _in_models_order(classes, aliases, has_all_classes)):
+        wanted = [str(dict(class_map).get(name, name)) for name in classes]
+        if model.outputs == _IMAGENET_CLASSES and not all(map(_is_number, wanted)):
+            aliases = _with_imagenet(aliases, wanted)
+        outputs = _match(classes, model.outputs, aliases, class_map, has_all_classes)
+    else:
+        outputs = in_order
+    names = [each[0].split(",")[0] for each in aliases] or list(numbered(model.outputs))
+    if not aliases:
+        for name, output in zip(classes, outputs, strict=True):
+            names[output] = name
+    return outputs, tuple(names)
+
+
+def _in_models_order(classes: Sequence[str], aliases: Aliases, has_all_classes: bool) -> bool:
+    """Whether a model that has as many classes, and no names, is sure to number them alike."""
+    return not aliases and (has_all_classes or all(map(_WORDNET_ID.fullmatch, classes)))
+
+
+def _match(
+    classes: Sequence[str], outputs: int, aliases: Aliases, class_map: ClassMap, complete: bool
+) -> list[int]:
+    known = _Names(aliases)
+    if class_map:
+        return _mapped(classes, outputs, known, class_map)
+    as_many = len(classes) == outputs
+    if any(map(known.find, classes)):
+        # Two of ImageNet's classes are called "crane": a full list tells them apart by position.
+        return [
+            index if as_many and index in known.find(name) else known.only(name)
+            for index, name in enumerate(classes)
+        ]
+    if all(map(_is_number, classes)) and (as_many or not complete):
+        return _as_outputs(classes, outputs)
+    if as_many and not aliases:
+        return list(range(outputs))
+    if not aliases:
+        problem = f"The model has {outputs:,} outputs and no names for them"
+    else:
+        problem = f"The model's {outputs:,} classes are {_some([each[0] for each in aliases])}"
+    raise InputError(
+        f"{problem}, and the data has {len(classes):,} classes: {_some(classes)}. {_MAP_ADVICE}"
+    )
+
+
+def _as_outputs(classes: Sequence[str], outputs: int) -> list[int]:
+    numbers = [int(name) for name in classes]
+    if strays := [number for number in numbers if not 0 <= number < outputs]:
+        raise InputError(
+            f"The data has the label {strays[-1]}, and the model's outputs are numbered from 0 to "
+            f"{outputs - 1}. {_MAP_ADVICE}"
+        )
+    # ImageNet's own numbering is beyond doubt, and ImageNetV2's folders are named by it.
+    if len(classes) == outputs != _IMAGENET_CLASSES and numbers != sorted(numbers):
+        raise InputError(
+            "The class folders are named by numbers, which may be the model's outputs, or may "
+            f"have been sorted as text in training (0, 1, 10, 2) by ImageFolder. {_MAP_ADVICE}"
+        )
+    return numbers
+
+
+def _mapped(
+    classes: Sequence[str], outputs: int, known: "_Names", class_map: ClassMap
+) -> list[int]:
+    given = _Names([[name] for name, _ in class_map])
+    if missing := [name for name in classes if not (given.find(name) or known.find(name))]:
+        raise InputError(
+            f"--class-map does not say which outputs these classes of the data are: "
+            f"{_some(missing)}. It maps {_some([name for name, _ in class_map])}."
+        )
+    if not any(map(given.find, classes)):
+        raise InputError(f"--class-map maps none of the data's classes: {_some(classes)}.")
+    result = []
+    for name in classes:
+        targets = {class_map[index][1] for index in given.find(name)} or {name}
+        if len(targets) > 1:
+            raise InputError(f"--class-map gives '{name}' {_some(sorted(map(str, targets)))}.")
+        target = targets.pop()
+        if isinstance(target, int) and not 0 <= target < outputs:
+            raise InputError(
+                f"--class-map gives '{name}' the output {target}, and the model's outputs are "
+                f"numbered from 0 to {outputs - 1}."
+            )
+        result.append(target if isinstance(target, int) else known.only(target))
+    return result
+
+
+class _Names:
+    """Finds classes by name: as spelt, else in any case and spacing, else by a synonym."""
+
+    def __init__(self, aliases: Aliases) -> None:
+        self.exact, self.whole, self.synonyms = (defaultdict[str, set[int]](set) for _ in range(3))
+        for index, names in enumerate(aliases):
+            for name in names:
+                self.exact[name].add(index)
+                self.whole[_fold(name)].add(index)
+                for synonym in name.split(","):
+                    self.synonyms[_fold(synonym)].add(index)
+
+    def find(self, name: str) -> list[int]:
+        found = self.exact.get(name) or self.whole.get(_fold(name))
+        if not found and (wordnet_id := _WORDNET_ID.match(name)):  # as in "n01440764 tench"
+            found = self.whole.get(wordnet_id[0])
+        return sorted(found or self.synonyms.get(_fold(name), ()))
+
+    def only(self, name: str) -> int:
+        if len(found := self.find(name)) == 1:
+            return found[0]
+        if found:
+            problem = f"'{name}' names several of the model's outputs: {_some(found)}."
+        elif close := difflib.get_close_matches(name, self.exact, n=1):
+            problem = f"The model has no class '{name}'; the nearest name is '{close[0]}'."
+        else:
+            problem = f"The model has no class that is known as '{name}'."
+        raise InputError(f"{problem} {_MAP_ADVICE}")
+
+
+def _with_imagenet(aliases: Aliases, wanted: Sequence[str]) -> Aliases:
+    """The names of 1,000 outputs, with ImageNet's where those are the classes in question."""
+    known = _Names(aliases)
+    if all(map(known.find, wanted)):
+        return aliases
+    imagenet = _imagenet_classes()
+    if not aliases:
+        return imagenet if any(map(_Names(imagenet).find, wanted)) else ()
+    agreeing = sum(i in known.find(names[0].split(",")[0]) for i, names in enumerate(imagenet))
+    if agreeing < 0.9 * _IMAGENET_CLASSES:  # lists differ in a few spellings
+        return aliases
+    return [(*own, *theirs) for own, theirs in zip(aliases, imagenet, strict=True)]
+
+
+@cache
+def _imagenet_classes() -> Aliases:
+    try:
+        from timm.data.imagenet_info import ImageNetInfo
+    except ImportError as error:
+        raise InputError(
+            "ImageNet's class names and WordNet ids come from timm: pip install timm. "
+            f"Or else: {_MAP_ADVICE}"
+        ) from error
+    info = ImageNetInfo()
+    return [(info.label_name_to_description(name), name) for name in info.label_names()]
+
+
+def _fold(name: str) -> str:
+    if _is_number(name):
+        return str(int(name))
+    return re.sub(r"[\s_'-]", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def _is_number(name: str) -> bool:
+    return name.removeprefix("-").isdecimal()
 
 
 def _is_one_hot(labels: NDArray[Any]) -> bool:
     return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
-def _some(classes: NDArray[Any]) -> str:
+def _some(classes: Sequence[object] | NDArray[Any]) -> str:
     shown = ", ".join(f"'{name}'" for name in classes[:_CLASSES_SHOWN])
     rest = len(classes) - _CLASSES_SHOWN
     return f"{shown} and {rest:,} more" if rest > 0 else shown

@@ -1,135 +1,280 @@
 """From what a user asked for to a dataset. Readers are imported on use: some take seconds."""
 
 import hashlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from bench.config import names
-from bench.data.defaults import catalogue, facts_of
-from bench.data.digits import read_digits
-from bench.data.locating import Location, locate
+from bench.data import pixels
+from bench.data.dataset import Contents, DataFacts, Dataset, DataSource, Pixels, Resizing, Split
+from bench.data.labels import match_classes, readable
+from bench.data.named import Location, catalogue, facts_of, locate, read_digits, with_ten_as_zero
 from bench.data.npz import read_npz
-from bench.data.pixels import channel_statistics
-from bench.data.records import DataFacts, Dataset, DataSource, Images, Size, Split, numbered
-from bench.data.sampling import hold_out, validation_size
-from bench.errors import InputError
+from bench.data.sampling import choose_images, hold_out, validation_size
+from bench.errors import BenchError, InputError
+
+_FEWEST_READ = 64  # so that there are enough to check the model and the pixels' scale on
+_FEWEST_HASHED = 1000  # so that the fingerprint of files is the same for any smaller --images
 
 
 @dataclass(frozen=True)
-class _Request:
-    """Equal requests give the same data."""
+class _Reading:
+    """What decides the images, before their classes are matched to a model's."""
 
     location: Location
     split: Split
-    size: Size | None
-    stamp: int  # changes when a user's files do
+    resizing: Resizing | None
+    test_only: bool
+    count: int | None
 
 
-_last_loaded: dict[_Request, Dataset] = {}
-_described: dict[_Request, DataFacts] = {}
+_State = tuple[_Reading, int]  # with a number that changes when a user's files do
+_last_read: dict[_State, Dataset] = {}
+_last_loaded: dict[DataSource, Dataset] = {}
+_described: dict[_State, DataFacts] = {}
 
 
 def load(source: DataSource) -> Dataset:
     """Read a dataset, downloading it if need be. The last one stays in memory."""
-    with _file_errors(source):
-        dataset = _load(_request(source), download=True)
-    assert dataset is not None
+    if source.fingerprint and source in _last_loaded:
+        return _last_loaded[source]
+    dataset = _for_model(_own(source), source)
+    if source.fingerprint:
+        if dataset.facts.fingerprint != source.fingerprint:
+            raise BenchError(
+                f"the dataset {dataset.facts.name} changed while the run was under way"
+            )
+        _remember(source, dataset)
     return dataset
+
+
+def pin(source: DataSource) -> DataSource:
+    """Load the data, and return a source that gives just this data in any process, or fails."""
+    own = _own(source)
+    dataset = _for_model(own, source)
+    source = replace(source, fingerprint=dataset.facts.fingerprint)
+    if not isinstance(source.dataset, str):
+        source = replace(source, dataset=own)  # Images given in Python travel with their source.
+    _remember(source, dataset)
+    return source
 
 
 def describe(source: DataSource) -> DataFacts:
     """The facts that `load` gives or, without downloading, the official ones of absent data."""
+    if source.fingerprint or source.model or not isinstance(source.dataset, str):
+        return load(source).facts
+    reading = _reading(source)
     with _file_errors(source):
-        request = _request(source)
-        if request in _described or _load(request, download=False):
-            return _described[request]
-    facts = catalogue()[request.location.name]
+        state, listing = _look(reading)
+        if state in _described or _read(state, listing, download=False):
+            return _described[state]
+    facts = catalogue()[reading.location.name]
     if source.split == "val":
         return _after_holding_out(facts, validation_size(facts.train_images))
     return facts
 
 
-def _request(source: DataSource) -> _Request:
-    location, size = locate(source), source.image_size
+def _remember(source: DataSource, dataset: Dataset) -> None:
+    _last_loaded.clear()
+    _last_loaded[source] = dataset
+
+
+def _own(source: DataSource) -> Dataset:
+    """The data, with its own numbering of the classes."""
+    if isinstance(source.dataset, Dataset):
+        return source.dataset
+    reading = _reading(source)
+    with _file_errors(source):
+        dataset = _read(*_look(reading), download=True)
+    assert dataset is not None
+    return dataset
+
+
+def _reading(source: DataSource) -> _Reading:
+    resizing, size = source.resizing, source.image_size
     if size is not None and min(size) < 1:
         raise InputError(f"--image-size must be at least 1×1, not {size[0]}×{size[1]}.")
-    if size is not None and (name := names.find(source.dataset, catalogue())):
+    if source.resize and size and source.resize < max(size):
+        raise InputError(f"--resize {source.resize} is too small to crop {size[0]}×{size[1]} from.")
+    test_only = bool(source.model and source.model.resizing)
+    if resizing and not test_only and (name := names.find(source.dataset, catalogue())):
         _, height, width = catalogue()[name].shape
-        if size != (height, width):
-            raise InputError(f"--image-size is for your own data: {name} is {height}×{width}.")
-    return _Request(location, source.split, size, _stamp(location.path) if location.path else 0)
+        if resizing != Resizing((height, width)):
+            raise InputError(
+                f"--image-size and --resize are for your own data: {name} is {height}×{width}."
+            )
+    count = source.images and max(source.images, _FEWEST_READ)
+    return _Reading(locate(source), source.split, resizing, test_only, count)
 
 
-def _stamp(path: Path) -> int:
-    from bench.data.folders import images_under
+def _look(reading: _Reading) -> tuple[_State, Contents | None]:
+    """The state of a user's files and, since that takes a walk, the list of their images."""
+    path, listing = reading.location.path, None
+    if path is None:
+        return (reading, 0), None
+    if path.is_dir():
+        from bench.data.folders import list_folder
 
-    files = images_under(path) if path.is_dir() else [path]
-    states = ((file, file.stat()) for file in files)
-    return sum(hash((file, state.st_size, state.st_mtime_ns)) for file, state in states)
+        listing = list_folder(path, test_only=reading.test_only)
+    files = [path] if listing is None else [path, *listing.x_train, *listing.x_test]
+    states = ((file, file.stat()) for file in files if isinstance(file, Path))
+    stamp = hash(tuple((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in states))
+    return (reading, hash((stamp, listing and listing.class_names))), listing
 
 
-def _load(request: _Request, *, download: bool) -> Dataset | None:
-    if request not in _last_loaded:
-        _last_loaded.clear()  # before reading, so that two datasets are never held at once
-        if (images := _read(request, download=download)) is None:
+def _read(state: _State, listing: Contents | None, *, download: bool) -> Dataset | None:
+    if state not in _last_read:
+        _last_read.clear()  # before reading, so that two datasets are never held at once
+        _last_loaded.clear()
+        reading = state[0]
+        if (contents := listing or _contents(reading, download=download)) is None:
             return None
-        _last_loaded[request] = _assemble(request, images)
-        _described[request] = _last_loaded[request].facts
-    return _last_loaded[request]
+        if names.fold(reading.location.name) == "svhn":
+            contents = with_ten_as_zero(contents)
+        contents = replace(contents, class_names=tuple(map(readable, contents.class_names)))
+        trainable = len(contents.y_train) and not reading.test_only
+        _last_read[state] = (_whole if trainable else _attacked_only)(contents, reading)
+        _described[state] = _last_read[state].facts
+    return _last_read[state]
 
 
-def _read(request: _Request, *, download: bool) -> Images | None:
-    from bench.data import tiny_imagenet
+def _contents(reading: _Reading, *, download: bool) -> Contents | None:
+    from bench.data import folders
 
-    name, root, path = request.location.name, request.location.root, request.location.path
-    if path is not None:
-        return _read_path(path, request.size)
-    if name == "digits":
-        return read_digits()
-    if name == tiny_imagenet.NAME:
-        path = tiny_imagenet.locate(root, download=download)
-        return None if path is None else _read_path(path, request.size)
-    from bench.data.native import read_native
+    name, root, path = astuple(reading.location)
+    if path is None:
+        if name == "digits":
+            return read_digits()
+        from bench.data import downloads
 
-    return read_native(name, root, download=download)
-
-
-def _read_path(path: Path, size: Size | None) -> Images:
-    from bench.data import folders, tiny_imagenet
-
-    if tiny_imagenet.has_layout(path):
-        return tiny_imagenet.read_tiny_imagenet(path, size)
-    return folders.read_folders(path, size) if path.is_dir() else read_npz(path, size)
+        if name != folders.TINY_IMAGENET:
+            return downloads.read_native(name, root, download=download)
+        if (path := downloads.find_tiny_imagenet(root, download=download)) is None:
+            return None
+    if path.is_dir():
+        return folders.list_folder(path, test_only=reading.test_only)
+    if path.suffix.lower() == ".zip":
+        return folders.list_zip(path)
+    return read_npz(path, reading.resizing and reading.resizing.size, test_only=reading.test_only)
 
 
-def _assemble(request: _Request, images: Images) -> Dataset:
-    name = request.location.name
-    if names.fold(name) == "svhn":
-        images = _with_ten_as_zero(images)
-    facts = facts_of(name, images)
-    if request.split == "val":
-        images = hold_out(images)
-        facts = _after_holding_out(facts, len(images.y_test))
-    arrays = images.x_train, images.y_train, images.x_test, images.y_test
+def _whole(contents: Contents, reading: _Reading) -> Dataset:
+    name, where = readable(reading.location.name), reading.location.path or reading.location.name
+    x_train, x_test = _both_splits(contents, reading.resizing, where)
+    pixels.check_brightness(x_train, f"The training images of {where}")
+    pixels.check_brightness(x_test, f"The test images of {where}")
+    y_train, y_test = contents.y_train, contents.y_test
+    facts = facts_of(name, x_test.shape[1:], contents.class_names, len(y_train), len(y_test))
+    if reading.split == "val":
+        kept, held = hold_out(y_train)
+        x_train, y_train, x_test, y_test = (
+            x_train[kept],
+            y_train[kept],
+            x_train[held],
+            y_train[held],
+        )
+        facts = _after_holding_out(facts, len(held))
+    arrays = x_train, y_train, x_test, y_test
+    facts = replace(facts, fingerprint=_fingerprint(arrays))
+    statistics = pixels.channel_statistics(x_train)
+    return Dataset(facts, *arrays, *statistics, *choose_images(y_test, len(y_test)), True)
+
+
+def _both_splits(contents: Contents, resizing: Resizing | None, where: object) -> list[Pixels]:
+    train, test = contents.x_train, contents.x_test
+    if isinstance(train, list) or isinstance(test, list):
+        from bench.data.image_files import decode_files
+
+        return np.split(decode_files([*train, *test], resizing, where), [len(train)])
+    train, test = pixels.resized(train, resizing), pixels.resized(test, resizing)
+    if train.shape[1:] != test.shape[1:]:
+        advice = " Give --image-size to resize them." if train.shape[1] == test.shape[1] else ""
+        raise InputError(
+            f"{where} has mixed sizes: as channels, height and width, the training images are "
+            f"{train.shape[1:]} and the test images {test.shape[1:]}.{advice}"
+        )
+    return pixels.without_opaque_alpha(train, test)
+
+
+def _attacked_only(contents: Contents, reading: _Reading) -> Dataset:
+    name, where = readable(reading.location.name), reading.location.path or reading.location.name
+    if reading.split == "val":
+        raise InputError(f"--split val holds out training images, and none of {where} are read.")
+    images, labels, resizing = contents.x_test, contents.y_test, reading.resizing
+    count = reading.count or len(labels)
+    hashed, sampling = choose_images(labels, max(count, _FEWEST_HASHED))
+    order = hashed[:count]
+    rows = np.sort(order)
+    if isinstance(images, list):
+        from bench.data.image_files import decode_files, file_digest
+
+        content = np.array([file_digest(images[index]) for index in hashed])
+        x = decode_files([images[index] for index in rows], resizing, where)
+        if (content[:count] != np.array([file_digest(images[index]) for index in order])).any():
+            raise BenchError(f"the dataset {name} changed while it was being read")
+        shape = x.shape[1:]
+    else:
+        if resizing:
+            pixels.check_size(
+                len(rows) * images[0, :, 0, 0].nbytes * math.prod(resizing.size), where
+            )
+        content, shape = images, images.shape[1:]
+        (x,) = pixels.without_opaque_alpha(pixels.resized(images[rows], resizing))
+    pixels.check_brightness(x, f"The images of {where}")
+    how = np.array(repr(resizing and astuple(resizing)).encode())
+    facts = replace(
+        facts_of(name, shape, contents.class_names, 0, len(labels)),
+        shape=x.shape[1:],
+        fingerprint=_fingerprint([content, labels, how]),
+    )
+    arrays = x[:0], labels[:0], x, labels[rows]
+    return Dataset(facts, *arrays, (), (), order, sampling, contents.has_all_classes)
+
+
+def _for_model(dataset: Dataset, source: DataSource) -> Dataset:
+    """With the model's channels, and with its outputs as labels."""
+    if (model := source.model) is None:
+        return dataset
+    facts = dataset.facts
+    outputs, class_names = match_classes(
+        facts.class_names, model, source.class_map, has_all_classes=dataset.has_all_classes
+    )
+    repeats = 3 if (facts.shape[0], model.channels) == (1, 3) else 1
+    if repeats == 1 and outputs == list(range(model.outputs)):
+        return dataset
+    table = np.array(outputs, np.int64)
+    decisive = np.array(str(facts.fingerprint).encode()), table, np.array([model.outputs, repeats])
+    x_train, x_test = (
+        x if repeats == 1 else x.repeat(repeats, axis=1) for x in (dataset.x_train, dataset.x_test)
+    )
+    facts = replace(
+        facts, fingerprint=_fingerprint(decisive), class_names=class_names, shape=x_test.shape[1:]
+    )
+    return replace(
+        dataset,
+        facts=replace(
+            facts, official=facts.official and sorted(outputs) == [*range(model.outputs)]
+        ),
+        x_train=x_train,
+        y_train=table[dataset.y_train],
+        x_test=x_test,
+        y_test=table[dataset.y_test],
+        mean=dataset.mean * repeats,
+        std=dataset.std * repeats,
+    )
+
+
+def _fingerprint(arrays: Iterable[Pixels]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(repr(array.shape).encode())
         digest.update(array.data)
-    facts = replace(facts, fingerprint=digest.hexdigest()[:16])
-    return Dataset(facts, *arrays, *channel_statistics(images.x_train))
-
-
-def _with_ten_as_zero(images: Images) -> Images:
-    """SVHN's own files label the digit 0 as 10, and so does an .npz made straight from them."""
-    if set(images.class_names) != {str(label) for label in range(1, 11)}:
-        return images
-    digit = np.array([int(name) % 10 for name in images.class_names], np.int64)
-    y_train, y_test = digit[images.y_train], digit[images.y_test]
-    return replace(images, y_train=y_train, y_test=y_test, class_names=numbered(10))
+    return digest.hexdigest()[:16]
 
 
 def _after_holding_out(facts: DataFacts, held: int) -> DataFacts:

@@ -1,4 +1,4 @@
-"""An .npz file of x_train, y_train, x_test and y_test."""
+"""An .npz file of images and labels."""
 
 import math
 import zipfile
@@ -13,11 +13,13 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from bench.config import names
-from bench.data import labels, limits, pixels
-from bench.data.records import Images, Pixels, Size
+from bench.data import pixels
+from bench.data.dataset import Contents, Size
+from bench.data.labels import as_vector, number_classes
 from bench.errors import InputError
 
-_KEYS = ("x_train", "y_train", "x_test", "y_test")
+_SPELLINGS = (("x_{}", "y_{}"), ("{}_x", "{}_y"), ("{}_images", "{}_labels"))
+_FORMS = "an .npz of x_test and y_test (with x_train and y_train, to train on it)"
 # What zipfile and NumPy raise, depending on where the bad bytes are.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, TokenError)
 
@@ -43,44 +45,65 @@ class _StoredArray:
             return npy.read_array(stream, allow_pickle=False)
 
 
-def read_npz(path: Path, size: Size | None) -> Images:
+def read_npz(path: Path, size: Size | None, *, test_only: bool) -> Contents:
     try:
         with zipfile.ZipFile(path) as archive:
-            return _read(path, [_inspect(archive, key) for key in _KEYS], size)
+            return _read(path, archive, size, test_only)
     except _DAMAGE as error:
         raise InputError(f"{path} {_why_unreadable(path, error)}") from error
 
 
-def _read(path: Path, arrays: list[_StoredArray], size: Size | None) -> Images:
-    x_train, y_train, x_test, y_test = arrays
-    limits.check_size(sum(array.nbytes for array in arrays), path)
-    if size is not None:
-        limits.check_size((_planes(x_train) + _planes(x_test)) * math.prod(size), path)
-    train_labels, test_labels, class_names = labels.number_classes(
-        _read_labels(y_train, x_train), _read_labels(y_test, x_test), path
+def _read(path: Path, archive: zipfile.ZipFile, size: Size | None, test_only: bool) -> Contents:
+    train, test = _find_split(archive, "train"), _find_split(archive, "test", "val")
+    if not train:
+        test = test or _find_pair(archive, "x", "y") or _find_pair(archive, "images", "labels")
+    if not test:
+        if any(name.endswith("/data.pkl") for name in archive.namelist()):
+            raise InputError(f"{path} is a torch.save file. Save it as {_FORMS}.")
+        raise InputError(f"{path} has no x_test. It must be {_FORMS}, and holds: {_held(archive)}.")
+    pixels.check_size(sum(array.nbytes for array in (*train, *test)), path)
+    if train and size and not test_only:
+        channels = train[0].shape[pixels.axis_order(train[0].shape, train[0].where)[1]]
+        planes = (train[0].shape[0] + test[0].shape[0]) * (
+            channels if len(train[0].shape) == 4 else 1
+        )
+        pixels.check_size(planes * math.prod(size), path)
+    y_train, y_test, class_names = number_classes(
+        _read_labels(*train) if train else None, _read_labels(*test), path
     )
-    train, test = _read_pixels(x_train, size), _read_pixels(x_test, size)
-    if train.shape[1:] != test.shape[1:]:
-        advice = " Give --image-size to resize them." if train.shape[1] == test.shape[1] else ""
-        raise InputError(
-            f"{path} has mixed sizes: as channels, height and width, the training images are "
-            f"{train.shape[1:]} and the test images {test.shape[1:]}.{advice}"
-        )
-    if _has_opaque_alpha(train) and _has_opaque_alpha(test):
-        train, test = train[:, :3].copy(), test[:, :3].copy()
-    return Images(train, train_labels, test, test_labels, class_names)
+    if test_only or not train:
+        x_test = pixels.as_pixels(test[0].read(), test[0].where, keep_floats=True)
+        return Contents([], y_train[:0], x_test, y_test, class_names, bool(train))
+    x_train, x_test = (
+        pixels.as_pixels(x.read(), x.where, keep_floats=False) for x in (train[0], test[0])
+    )
+    return Contents(x_train, y_train, x_test, y_test, class_names)
 
 
-def _inspect(archive: zipfile.ZipFile, key: str) -> _StoredArray:
-    members = archive.namelist()
-    spellings = (key, key.replace("test", "val"))
-    member = next(filter(None, (names.find(f"{name}.npy", members) for name in spellings)), None)
-    if member is None:
-        held = ", ".join(name.removesuffix(".npy") for name in members[:8]) or "nothing"
+def _find_split(archive: zipfile.ZipFile, *splits: str) -> tuple[_StoredArray, ...]:
+    keys = ((x.format(split), y.format(split)) for split in splits for x, y in _SPELLINGS)
+    return next(filter(None, (_find_pair(archive, x, y) for x, y in keys)), ())
+
+
+def _find_pair(archive: zipfile.ZipFile, x: str, y: str) -> tuple[_StoredArray, ...]:
+    """Images and their labels, or nothing. Labels are never taken from another split."""
+    images, labels = (names.find(f"{key}.npy", archive.namelist()) for key in (x, y))
+    if images and labels:
+        return _inspect(archive, images, "biuf"), _inspect(archive, labels, "biufSU")
+    if images or labels:
+        present, absent = (x, y) if images else (y, x)
         raise InputError(
-            f"{archive.filename} has no {key}. It must be an .npz of {', '.join(_KEYS)}, "
-            f"and holds: {held}."
+            f"{archive.filename} has {present} and no {absent} to go with it. "
+            f"It holds: {_held(archive)}."
         )
+    return ()
+
+
+def _held(archive: zipfile.ZipFile) -> str:
+    return ", ".join(name.removesuffix(".npy") for name in archive.namelist()[:8]) or "nothing"
+
+
+def _inspect(archive: zipfile.ZipFile, member: str, kinds: str) -> _StoredArray:
     with archive.open(member) as stream:
         oldest = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if oldest else npy.read_array_header_2_0
@@ -89,39 +112,24 @@ def _inspect(archive: zipfile.ZipFile, key: str) -> _StoredArray:
     if dtype.hasobject:
         raise InputError(
             f"{where} holds pickled Python objects, which can run code and are never loaded. "
-            "Save plain arrays, or put images of mixed sizes in folders and give --image-size."
+            "Save plain arrays: names with .astype(str), and images of mixed sizes as files."
         )
     if 0 in shape:
         raise InputError(f"{where} is empty.")
-    if dtype.kind not in ("biuf" if key.startswith("x") else "biufSU"):
+    if dtype.kind not in kinds:
         raise InputError(f"{where} has the type {dtype}, where real numbers are needed.")
     return _StoredArray(archive, member, where, shape, dtype)
 
 
-def _planes(images: _StoredArray) -> int:
-    """Images times channels."""
-    order = pixels.axis_order(images.shape, images.where)
-    return math.prod(images.shape[axis] for axis in order[:-2])
-
-
-def _read_labels(stored: _StoredArray, images: _StoredArray) -> NDArray[Any]:
+def _read_labels(images: _StoredArray, stored: _StoredArray) -> NDArray[Any]:
     pixels.axis_order(images.shape, images.where)  # a wrong shape explains a wrong count
-    vector = labels.as_vector(stored.read(), stored.where)
+    vector = as_vector(stored.read(), stored.where)
     if len(vector) != images.shape[0]:
         raise InputError(
             f"{stored.where} has {len(vector):,} labels for {images.shape[0]:,} images "
             f"(the first axis of {images.shape})."
         )
     return vector
-
-
-def _read_pixels(stored: _StoredArray, size: Size | None) -> Pixels:
-    images = pixels.as_pixels(stored.read(), stored.where)
-    return images if size is None else pixels.resized(images, size)
-
-
-def _has_opaque_alpha(images: Pixels) -> bool:
-    return images.shape[1] == 4 and bool(images[:, 3].min() == 255)
 
 
 def _why_unreadable(path: Path, error: Exception) -> str:
@@ -135,4 +143,4 @@ def _why_unreadable(path: Path, error: Exception) -> str:
         return "is a web page, not an .npz file. Download it again."
     if start.startswith(b"\x80"):
         return "is a pickle, which can run code and is never loaded. Save it with numpy.savez."
-    return f"is not an .npz file. Save {', '.join(_KEYS)} with numpy.savez."
+    return f"is not an .npz file. A dataset is {_FORMS}, a CSV of paths and labels, or a folder."

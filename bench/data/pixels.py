@@ -1,16 +1,41 @@
-"""Arrays of images in any ordinary form, turned into uint8 N×C×H×W."""
+"""Arrays of images in any ordinary form, turned into N×C×H×W and resized."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.data.records import Pixels, Size
+from bench.data.dataset import Pixels, Resizing
 from bench.errors import InputError
 
+if TYPE_CHECKING:
+    from PIL import Image
+
+GIB = 2**30
+MAX_BYTES = 32 * GIB
 _CHUNK_VALUES = 2**22
 _ROUNDING = 0.5 / 255  # this far outside [0, 1] still rounds to a valid byte
+_NEARLY_BLACK = 16  # the white of 4-bit images, and of 12 bits that are stored in 16
+
+
+def check_size(decoded_bytes: int, where: object) -> None:
+    if decoded_bytes > MAX_BYTES:
+        raise InputError(
+            f"{where} would take {decoded_bytes / GIB:,.1f} GiB once decoded, and the limit is "
+            f"{MAX_BYTES // GIB} GiB. Use fewer or smaller images or, to evaluate a model, give "
+            "the test images alone."
+        )
+
+
+def check_brightness(pixels: Pixels, where: str) -> None:
+    brightest = float(pixels.max()) * (1 if pixels.dtype == np.uint8 else 255)
+    if brightest <= _NEARLY_BLACK:
+        raise InputError(
+            f"{where} are all but black: the brightest pixel is {brightest:.3g} of 255. Were they "
+            "divided by 255 twice, saved with more bits than they use, or drawn on transparency? "
+            "Scale them so that white is 255, or 1.0 in floats."
+        )
 
 
 def chunks(images: NDArray[Any]) -> Iterator[slice]:
@@ -40,7 +65,8 @@ def axis_order(shape: tuple[int, ...], where: str) -> tuple[int, ...]:
     raise InputError(f"{where} has shape {shape}, where the channels could be first or last.")
 
 
-def as_pixels(images: NDArray[Any], where: str) -> Pixels:
+def as_pixels(images: NDArray[Any], where: str, *, keep_floats: bool) -> Pixels:
+    """Bytes or, with `keep_floats`, float32 for floats in [0, 1], which are otherwise rounded."""
     images = images.transpose(axis_order(images.shape, where))
     if images.ndim == 3:
         images = images[:, np.newaxis]
@@ -48,22 +74,46 @@ def as_pixels(images: NDArray[Any], where: str) -> Pixels:
     if images.dtype == np.uint8:
         # Reshaped so that a single channel has ordinary strides, or torch sees channels last.
         return np.ascontiguousarray(images).ravel().reshape(images.shape)
-    pixels = np.empty(images.shape, np.uint8)
+    floats = keep_floats and images.dtype.kind == "f" and scale == 255
+    pixels = np.empty(images.shape, np.float32 if floats else np.uint8)
     for part in chunks(images):
-        pixels[part] = np.rint(images[part].astype(np.float32) * scale)
+        values = images[part].astype(np.float32)
+        pixels[part] = values.clip(0, 1) if floats else np.rint(values * scale)
     return pixels
 
 
-def resized(pixels: Pixels, size: Size) -> Pixels:
+def without_opaque_alpha(*splits: Pixels) -> list[Pixels]:
+    if all(x.shape[1] == 4 and x[:, 3].min() == (255 if x.itemsize == 1 else 1) for x in splits):
+        return [x[:, :3].copy() for x in splits]
+    return list(splits)
+
+
+def resized(pixels: Pixels, resizing: Resizing | None) -> Pixels:
     from PIL import Image
 
-    if pixels.shape[2:] == size:
+    if resizing is None:
         return pixels
-    result = np.empty((*pixels.shape[:2], *size), np.uint8)
+    result = np.empty((*pixels.shape[:2], *resizing.size), pixels.dtype)
     for plane in np.ndindex(pixels.shape[:2]):
-        image = Image.fromarray(pixels[plane]).resize(size[::-1], Image.Resampling.BILINEAR)
-        result[plane] = np.asarray(image)
-    return result
+        result[plane] = np.asarray(resized_image(Image.fromarray(pixels[plane]), resizing))
+    # Bicubic filters overshoot, and Pillow clips only bytes.
+    return result if pixels.dtype == np.uint8 else result.clip(0, 1)
+
+
+def resized_image(image: "Image.Image", resizing: Resizing) -> "Image.Image":
+    from PIL import Image
+
+    if isinstance(shorter := resizing.resize, int):
+        width, height = (int(shorter * side / min(image.size)) for side in image.size)
+    else:
+        height, width = shorter
+    image = image.resize((width, height), Image.Resampling[resizing.interpolation.upper()])
+    rows, columns = resizing.size
+    top, left = (
+        margin // 2 if resizing.round_crop_down else round(margin / 2)
+        for margin in (height - rows, width - columns)
+    )
+    return image.crop((left, top, left + columns, top + rows))
 
 
 def channel_statistics(pixels: Pixels) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -100,10 +150,10 @@ def _scale_to_bytes(images: NDArray[Any], where: str) -> int:
     elif low >= 0 and 128 <= high <= 255 and not any((images[p] % 1).any() for p in chunks(images)):
         return 1
     cause = (
-        "The pixels look normalised: undo that, as the models normalise their own inputs."
+        "The pixels look normalised: undo that, as it is a step of the model (--mean, --std)."
         if low < 0
         else "The scale of the pixels is unclear."
     )
     raise InputError(
-        f"{where} runs from {low:g} to {high:g}. {cause} Save uint8, or floats in [0, 1]."
+        f"{where} runs from {low:g} to {high:g}. {cause} Give uint8, or floats in [0, 1]."
     )

@@ -1,10 +1,8 @@
 """Fixed choices of images. NumPy never changes RandomState's stream, as it may Generator's."""
 
-from typing import Literal
-
 import numpy as np
 
-from bench.data.records import Images, Indices
+from bench.data.dataset import Indices, Sampling
 from bench.errors import InputError
 
 _CHOICE_SEED = 0
@@ -12,7 +10,7 @@ _VALIDATION_SEED = 1
 _ENOUGH_TO_ATTACK = 500
 
 
-def choose_images(labels: Indices, count: int) -> tuple[Indices, Literal["first", "stratified"]]:
+def choose_images(labels: Indices, count: int) -> tuple[Indices, Sampling]:
     """The first `count` indices, or a stratified sample when the labels are sorted by class.
 
     Either way, the choice for a smaller count is a prefix of that for a larger one.
@@ -27,18 +25,15 @@ def validation_size(train_images: int) -> int:
     return max(train_images // 10, min(_ENOUGH_TO_ATTACK, train_images // 4), 1)
 
 
-def hold_out(images: Images) -> Images:
-    """Put a stratified part of the training images in place of the test images."""
-    labels = images.y_train
+def hold_out(labels: Indices) -> tuple[Indices, Indices]:
+    """The training images that are kept, and the stratified part that replaces the test images."""
     order = _stratified_order(labels, _VALIDATION_SEED)
     # The last image of each class stays, so that no class leaves the training set.
     _, last_from_end = np.unique(labels[order][::-1], return_index=True)
     held = np.delete(order, len(order) - 1 - last_from_end)[: validation_size(len(labels))]
     if len(held) == 0:
         raise InputError("--split val has nothing to hold out: each class has one training image.")
-    kept = np.delete(np.arange(len(labels)), held)
-    pixels = images.x_train
-    return Images(pixels[kept], labels[kept], pixels[held], labels[held], images.class_names)
+    return np.delete(np.arange(len(labels)), held), held
 
 
 def _sorted_by_class(labels: Indices) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from attacks.settings import Rule
-from bench.data import DataFacts, DataSource, choose_images, load
+from bench.data import DataFacts, DataSource, load
 from bench.measure.weights import Weights
 from bench.train.batches import to_float
 from defenses.recipe import derive_seed
@@ -68,10 +68,10 @@ class Subject:
         return [self.weights.key, self.facts.fingerprint, self.rule, self.seed]
 
     def images(self, count: int) -> Images:
-        dataset = load(self.source)
-        indices, sampling = choose_images(dataset.y_test, count)
-        pixels, labels = (torch.from_numpy(a[indices]) for a in (dataset.x_test, dataset.y_test))
-        return Images(indices.tolist(), pixels, labels, sampling)
+        indices, pixels, labels, sampling = load(self.source).attacked(count)
+        return Images(
+            indices.tolist(), torch.from_numpy(pixels), torch.from_numpy(labels), sampling
+        )
 
     def image_seeds(self, images: Images, rows: Tensor) -> list[int]:
         return [derive_seed(self.seed, "attack", images.indices[row]) for row in rows.tolist()]

@@ -6,7 +6,7 @@ from itertools import accumulate
 from bench.config.presets import Preset
 from bench.config.request import Request
 from bench.config.settings import SettingLayers
-from bench.data import DataSource, describe, load
+from bench.data import DataSource, describe, pin
 from bench.measure.evaluation import Evaluation
 from bench.measure.protocol import Protocol
 from bench.measure.subject import Subject
@@ -24,7 +24,9 @@ class Frame:
         self.source = DataSource(
             request.dataset, request.data_dir, request.split, request.image_size
         )
-        self.facts = facts = load(self.source).facts if need_data else describe(self.source)
+        if need_data:
+            self.source = pin(self.source)
+        self.facts = facts = describe(self.source)
         augmentation = {"train.crop_padding": facts.crop_padding, "train.flip": facts.flip}
         defaults = [preset.set, augmentation, facts.settings, preset.datasets.get(facts.name, {})]
         self.layers = SettingLayers(defaults, request.settings)

@@ -11,7 +11,7 @@ from defenses.recipe import Recipe
 
 
 def to_float(images: Tensor) -> Tensor:
-    return images / 255
+    return images if images.is_floating_point() else images / 255
 
 
 @dataclass(frozen=True)

@@ -58,8 +58,6 @@ class TrainingSetup:
     def training_set(self) -> TrainingSet:
         """It shares its memory with every other unit's, so a plug-in gets a copy."""
         dataset = load(self.source)
-        if dataset.facts.fingerprint != self.facts.fingerprint:
-            raise BenchError(f"the dataset {self.facts.name} changed while the run was under way")
         x, y = dataset.x_train, dataset.y_train
         if self.images < len(y):
             chosen, _ = choose_images(y, self.images)

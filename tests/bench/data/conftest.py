@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from torchvision import datasets
 
-from bench.data import DataSource, load, tiny_imagenet
+from bench.data import DataSource, downloads, load
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -45,7 +45,7 @@ def server(monkeypatch):
         local = {split: [url + file, file, md5] for split, (_, file, md5) in splits}
         monkeypatch.setattr(datasets.SVHN, "split_list", local)
         monkeypatch.setattr(datasets.FashionMNIST, "mirrors", [url])
-        monkeypatch.setattr(tiny_imagenet, "URL", f"{url}tiny-imagenet-200.zip")
+        monkeypatch.setattr(downloads, "TINY_IMAGENET_URL", f"{url}tiny-imagenet-200.zip")
         threading.Thread(target=server.serve_forever, args=[0.001], daemon=True).start()
         yield server
         server.flowing.set()

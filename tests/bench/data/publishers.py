@@ -12,7 +12,7 @@ import numpy as np
 import scipy.io
 from torchvision import datasets
 
-from bench.data import tiny_imagenet
+from bench.data import downloads
 from tests.bench.data.samples import as_image, make_arrays
 
 
@@ -93,7 +93,7 @@ def tiny_imagenet_zip(monkeypatch):
         archive.mkdir("tiny-imagenet-200")
         for name, content in members.items():
             archive.writestr(f"tiny-imagenet-200/{name}", content)
-    monkeypatch.setattr(tiny_imagenet, "MD5", md5(packed.getvalue()))
+    monkeypatch.setattr(downloads, "TINY_IMAGENET_MD5", md5(packed.getvalue()))
     return arrays, {"tiny-imagenet-200.zip": packed.getvalue()}
 
 

@@ -143,7 +143,6 @@ def cut(path):
 REFUSED = {
     "absent from training: 'd'": lambda root: (root / "test/c").rename(root / "test/d"),
     "no test/ folder": lambda root: shutil.rmtree(root / "test"),
-    "no train/ folder": lambda root: shutil.rmtree(root / "train"),
     "test split is empty": lambda root: [file.unlink() for file in root.glob("test/*/*")],
     "training split is empty": lambda root: [shutil.rmtree(c) for c in root.glob("train/*")],
     "class folder .*d is empty": lambda root: (root / "train/d").mkdir(),

@@ -107,7 +107,7 @@ def test_name_comes_before_a_folder_spelt_the_same(read, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("digits").mkdir()
     assert read("digits").facts.official
-    with pytest.raises(InputError, match="no train/ folder"):
+    with pytest.raises(InputError, match="test split is empty"):
         read("./digits")
 
 

@@ -144,8 +144,8 @@ def test_unusable_arrays_name_the_cause(case, read, path):
 
 
 def test_missing_key_lists_what_is_there(read, tmp_path):
-    np.savez(tmp_path / "a.npz", images=[1], labels=[1])
-    with pytest.raises(InputError, match=r"no x_train.*holds: images, labels"):
+    np.savez(tmp_path / "a.npz", photos=[1], tags=[1])
+    with pytest.raises(InputError, match=r"no x_test.*holds: photos, tags"):
         read(tmp_path / "a.npz")
 
 
