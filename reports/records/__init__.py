@@ -4,8 +4,9 @@ Stored files must open in every later release: add fields with defaults, and nev
 or reinterpret one without a new format version and a migration.
 """
 
+import math
 from datetime import datetime
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -161,6 +162,12 @@ class Result(Measurement):
     citations: list[str]
     expected: list[float] = []
     """For a randomised model: each image's share of right answers over repeated queries."""
+    passes: int | None = None
+    """How many times its attacks put an image through the ensemble, with or without a gradient.
+    None for `clean`, and where the work was done by a release that did not count."""
+    distances: list[float | None] = []
+    """For `curve`: the smallest ε, in `norm`, that broke each image. It is 0 for a clean mistake,
+    and None where none did."""
 
     @property
     def images(self) -> int:
@@ -173,6 +180,17 @@ class Result(Measurement):
     @property
     def accuracy(self) -> float:
         return fmean(self.expected) if self.expected else self.correct / self.images
+
+    @property
+    def median_distance(self) -> float | None:
+        """The ε at which a curve's accuracy falls to a half or less; infinite if it never does."""
+        if not self.distances:
+            return None
+        return median_low(math.inf if found is None else found for found in self.distances)
+
+    def correct_at(self, eps: float) -> int:
+        """How many of a curve's images stand at this budget."""
+        return sum(found is None or found > eps for found in self.distances)
 
 
 class TransferMatrix(Measurement):
