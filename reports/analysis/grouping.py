@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from reports.analysis.facts import hidden_model_facts, model_facts, without_prefix
-from reports.analysis.statistics import extra_survivors
+from reports.analysis.statistics import extra_survivors, mean
 from reports.model.palette import BUILT_IN, Style, style_of
 from reports.records import CLEAN, WORST_CASE, Data, Model, Result, TransferMatrix
 from reports.records.collection import Collection
@@ -74,7 +74,7 @@ class Condition:
 
     def accuracy(self, series: Series) -> float:
         results = self.results[series]
-        return sum(result.correct for result in results) / (len(results) * self.first.images)
+        return round(mean([result.accuracy for result in results]), 12)  # Equal ones must tie.
 
     def ranked(self) -> list[Series]:
         return sorted(self.results, key=self.accuracy, reverse=True)

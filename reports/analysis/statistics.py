@@ -34,6 +34,13 @@ def standard_error(values: Sequence[float]) -> float | None:
     return math.sqrt(math.fsum((value - centre) ** 2 for value in values) / (count - 1) / count)
 
 
+def scores(result: Result) -> NDArray[np.float64]:
+    """What each image adds to the accuracy: 1 or 0, or a randomised model's share."""
+    if result.expected:
+        return np.array(result.expected)
+    return np.array(np.frombuffer(result.outcomes.encode(), np.uint8) == ord(SURVIVED), float)
+
+
 def clean_accuracy(result: Result) -> float:
     """On the very images of an attack, before it."""
     return 1 - result.outcomes.count(NOT_ATTEMPTED) / result.images
@@ -73,7 +80,7 @@ class PairedTest:
 def compare(first: Sequence[Result], second: Sequence[Result]) -> PairedTest:
     """Test `first` minus `second`, each the seeds of one series on the same images."""
     gaps, *seeds = _paired(first, second)
-    if len(first) == len(second) == 1:
+    if len(first) == len(second) == 1 and not (first[0].expected or second[0].expected):
         p = mcnemar(int((gaps > 0).sum()), int((gaps < 0).sum()))
     else:
         p = _paired_over_seeds(gaps, *seeds)
@@ -98,10 +105,8 @@ def _paired(first: Sequence[Result], second: Sequence[Result]) -> list[NDArray[n
     return [ours.mean(axis=0) - theirs.mean(axis=0), ours.mean(axis=1), theirs.mean(axis=1)]
 
 
-def _survival(results: Sequence[Result]) -> NDArray[np.bool_]:
-    outcomes = np.frombuffer("".join(result.outcomes for result in results).encode(), np.uint8)
-    survived: NDArray[np.bool_] = outcomes == ord(SURVIVED)
-    return survived.reshape(len(results), -1)
+def _survival(results: Sequence[Result]) -> NDArray[np.float64]:
+    return np.array([scores(result) for result in results])
 
 
 def _paired_over_seeds(gaps: NDArray[np.float64], *seeds: NDArray[np.float64]) -> float:

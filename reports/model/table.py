@@ -25,6 +25,29 @@ class Footnote:
 
 
 @dataclass(frozen=True)
+class About:
+    """What a table, row, column or curve is about. The page's filter keeps it if, of each kind
+    that it names, one is chosen."""
+
+    dataset: tuple[str, ...] = ()
+    defense: tuple[str, ...] = ()
+    attack: tuple[str, ...] = ()
+    eps: tuple[str, ...] = ()
+    ranking: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The records behind a number, which the page opens in place."""
+
+    records: tuple[str, ...]
+    """The ids of results, matrices or models."""
+    values: tuple[float | None, ...] = ()
+    """Each seed's own figure, for the first of the records. The number is their mean."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class Cell:
     """A number, a text, or nothing: `Cell()` is empty."""
 
@@ -41,7 +64,9 @@ class Cell:
     """In percent. A cell with an interval and no value shows the interval."""
     style: Style | None = None
     link: str = ""
-    """The anchor on the page that says where the number comes from."""
+    about: About = About()
+    """In a header, this holds for its whole row or column."""
+    evidence: Evidence | None = None
 
     @property
     def number(self) -> bool:
@@ -101,6 +126,7 @@ class Table:
     """Sentences rather than numbers: it does not sort, and a phone stacks its cells."""
     folded: bool = False
     """Closed on the page until it is asked for."""
+    about: About = About()
     page_only: bool = False
     """Too long for paper: it gets no files."""
 

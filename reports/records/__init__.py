@@ -160,7 +160,7 @@ class Result(Measurement):
     """For an unbounded attack: the median L2 distance of the images that it broke."""
     flags: list[Flag]
     citations: list[str]
-    expected: list[float] = []
+    expected: list[float] | None = None
     """For a randomised model: each image's share of right answers over repeated queries."""
     passes: int | None = None
     """How many times its attacks put an image through the ensemble, with or without a gradient.

@@ -87,3 +87,14 @@ def test_the_gaps_interval_is_the_paired_t_tests():
     expected = stats.ttest_rel(1.0 * first, 1.0 * second).confidence_interval()
     found = statistics.gap_interval(seeds([first]), seeds([second] * 2))
     assert found == pytest.approx(tuple(expected))
+
+
+def test_a_randomised_model_is_compared_by_its_shares_of_right_answers():
+    shares = np.random.default_rng(0).random((2, 40))
+    first, second = (
+        make_result(make_model(), outcomes="s" * 40, expected=each.tolist()) for each in shares
+    )
+    test = statistics.compare([first], [second])
+    assert first.accuracy == pytest.approx(shares[0].mean())
+    assert test.difference == pytest.approx(shares[0].mean() - shares[1].mean())
+    assert test.p == pytest.approx(stats.ttest_rel(*shares).pvalue)
