@@ -1,9 +1,9 @@
 """Datasets: the named ones and users' own, read into one form."""
 
-from bench.data.dataset import DataFacts, Dataset, DataSource, ModelInput, Resizing
+from bench.data.dataset import DataFacts, Dataset, DataSource, ModelInput, Resizing, choose_images
+from bench.data.labels import read_class_map
 from bench.data.loading import describe, load, pin
 from bench.data.named import catalogue
-from bench.data.sampling import choose_images
 
 __all__ = [
     "DataFacts",
@@ -16,4 +16,5 @@ __all__ = [
     "describe",
     "load",
     "pin",
+    "read_class_map",
 ]

@@ -1,4 +1,4 @@
-"""Folders of images: one for each class, within splits or not, and Tiny-ImageNet's own layout."""
+"""Lists of labelled image files: class folders, a CSV file, and Tiny-ImageNet's own layout."""
 
 import os
 import unicodedata
@@ -6,19 +6,23 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 
 from bench.config import names
 from bench.data.dataset import Contents, File
-from bench.data.image_files import is_hidden, is_image
-from bench.data.labels import number_classes
+from bench.data.images import is_hidden, is_image
+from bench.data.labels import number_classes, read_table, whole_number
 from bench.errors import InputError
 
 TINY_IMAGENET = "tiny-imagenet-200"
 TRAIN_NAMES = ("train", "training")
 TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_LABEL_COLUMNS = ("label", "labels", "class", "class_name", "class_id", "target", "category", "y")
+_PATH_COLUMNS = ("path", "file", "filepath", "filename", "image", "image_path")
+_SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition")
 _ANNOTATIONS = "val/val_annotations.txt"
 
 Example = tuple[File, str | int]  # an image and its class
@@ -54,6 +58,92 @@ def list_zip(path: Path) -> Contents:
         return _tiny_imagenet(zipfile.Path(archive, f"{TINY_IMAGENET}/"), inside, path)
     except (zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is truncated or damaged ({error}). Get it again.") from error
+
+
+def list_table(path: Path, *, test_only: bool) -> Contents:
+    """Rows of an image's path and its label, and maybe its split, with or without a header."""
+    rows = read_table(
+        path, "\t;,| ", lambda cells: len(cells) > 1 and any(map(_names_image, cells))
+    )
+    body = [number for number, cells in rows.items() if any(map(_names_image, cells))]
+    if not body:
+        raise InputError(
+            f"{path} has no row of an image's path and its label, such as 'cats/1.jpg,cat'. "
+            "A path needs its suffix."
+        )
+    above = [cells for number, cells in rows.items() if number < body[0] and len(cells) > 1]
+    table = {number: cells for number, cells in rows.items() if number >= body[0]}
+    file_column, label_column, split_column = _columns(above[-1] if above else [], table, path)
+    splits: dict[str, list[tuple[Path, str]]] = {}
+    seen: dict[Path, int] = {}
+    for number, cells in table.items():
+        where = f"{path}, line {number}"
+        cell = dict(enumerate(cells))
+        if not _names_image(typed := cell.get(file_column, "").replace("\\", "/")):
+            raise InputError(f"{where}: '{typed}' is not the path of an image.")
+        file = path.parent / typed
+        if not file.is_file():
+            raise InputError(f"{where}: there is no {file}. Paths start from the CSV's own folder.")
+        if seen.setdefault(file, number) != number:
+            raise InputError(
+                f"{where}: {typed} is also on line {seen[file]}. List each image once."
+            )
+        split = "test" if split_column is None else cell.get(split_column, "").lower()
+        if split not in (*TRAIN_NAMES, *TEST_NAMES):
+            raise InputError(f"{where}: the split is '{split}', and not train, test or val.")
+        if not (label := cell.get(label_column)):
+            raise InputError(f"{where}: {typed} has no label.")
+        splits.setdefault(split, []).append((file, label))
+    labels = {label: whole_number(label) for rows in splits.values() for _, label in rows}
+    if None in labels.values() and (numbers := [n for n in labels if labels[n] is not None]):
+        if len(numbers) > len(labels) / 2:
+            stray = next(label for label in labels if labels[label] is None)
+            raise InputError(
+                f"{path}: the label '{stray}' is not a whole number, as the others are."
+            )
+        labels = dict.fromkeys(labels)
+    train, test = (
+        [(file, label if (n := labels[label]) is None else n) for file, label in examples]
+        for spellings in (TRAIN_NAMES, TEST_NAMES)
+        for examples in [next((splits[name] for name in spellings if name in splits), [])]
+    )
+    contents = listed(train or None, test, path)
+    return replace(contents, x_train=[], y_train=contents.y_train[:0]) if test_only else contents
+
+
+def _names_image(cell: str) -> bool:
+    return is_image(PureWindowsPath(cell).name)  # which splits at either slash
+
+
+def _columns(
+    header: list[str], table: Mapping[int, list[str]], path: Path
+) -> tuple[int, int, int | None]:
+    """Which hold the paths, the labels and the splits."""
+
+    def column(candidates: Sequence[int], titles: Sequence[str], what: str) -> int:
+        found = [i for i in candidates if i < len(header) and names.find(header[i], titles)]
+        if len(chosen := found or candidates) != 1:
+            raise InputError(
+                f"{path}: it is unclear which column holds the {what}. Give just one of them a "
+                f"header such as '{titles[0]}'. The first row is: {', '.join(header or first)}."
+            )
+        return chosen[0]
+
+    first = next(iter(table.values()))
+    width = max(len(header), len(first))
+    if number := next((n for n, cells in table.items() if len(cells) > width), None):
+        raise InputError(
+            f"{path}, line {number} has over {width} cells. Quote any that holds a separator."
+        )
+    file = column([i for i, cell in enumerate(first) if _names_image(cell)], _PATH_COLUMNS, "paths")
+    # A column without a title is pandas' index, or is empty.
+    others = [i for i in range(width) if i != file and any((header or first)[i : i + 1])]
+    titled = (i for i in others if header and names.find(header[i], _SPLIT_COLUMNS))
+    split = next(
+        (i for i in titled if "".join(first[i : i + 1]).lower() in (*TRAIN_NAMES, *TEST_NAMES)),
+        None,
+    )
+    return file, column([i for i in others if i != split], _LABEL_COLUMNS, "labels"), split
 
 
 def listed(train: Sequence[Example] | None, test: Sequence[Example], where: Path) -> Contents:

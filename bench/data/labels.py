@@ -1,11 +1,16 @@
 """Labels in any ordinary form, turned into 0..k-1 and then into a model's outputs."""
 
+import csv
 import difflib
+import json
+import operator
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +23,7 @@ MAX_CLASSES = 10_000
 _CLASSES_SHOWN = 5
 _IMAGENET_CLASSES = 1000
 _WORDNET_ID = re.compile(r"n\d{8}")
+_MAP_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
 _MAP_ADVICE = (
     "Say which output each class is with --class-map: pairs such as cat=0,dog=1, or a file of "
     "the classes in the order of the outputs, one on each line."
@@ -81,6 +87,95 @@ def readable(name: str) -> str:
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
+def whole_number(text: str) -> int | None:
+    """Spreadsheets and pandas may write 3 as 3.0."""
+    found = re.fullmatch(r"([-+]?\d+)(\.0*)?", text)
+    return int(found[1]) if found else None
+
+
+def read_table(
+    path: Path, separators: str, fits: Callable[[list[str]], bool]
+) -> dict[int, list[str]]:
+    """The rows that are not empty, by line, split at the separator with which the most fit."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+
+    def split(lines: list[str], separator: str) -> dict[int, list[str]]:
+        rows, reader = {}, csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        try:
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells and not (cells[0].startswith("#") and not fits(cells)):
+                    rows[reader.line_num] = cells
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
+        return rows
+
+    best = max(separators, key=lambda each: sum(map(fits, split(lines[:100], each).values())))
+    return split(lines, best)
+
+
+def read_class_map(given: Any, outputs: int) -> ClassMap:
+    """From pairs or from the names of all outputs in order: in Python, as text, or in a file."""
+    where = "--class-map"
+    if isinstance(given, str) and "=" in given and not given.lower().endswith(_MAP_SUFFIXES):
+        given = [pair.rpartition("=")[::2] for pair in given.split(",") if pair.strip()]
+        if not all(name.strip() and target.strip() for name, target in given):
+            raise InputError("--class-map needs a class and an output in each pair: cat=0,dog=1.")
+    elif isinstance(given, str | os.PathLike):
+        where = os.fspath(given)
+        given = _read_map_file(Path(given).expanduser())
+    if isinstance(given, Mapping):
+        given = list(given.items())
+    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+        if len(given) != outputs:
+            raise InputError(
+                f"{where} lists {len(given):,} classes, and the model has {outputs:,} outputs. "
+                "List them all, in order and without a header, or give pairs such as cat=0."
+            )
+        given = [(name, output) for output, name in enumerate(given)]
+    try:
+        return tuple((_name(name), _output_or_name(target)) for name, target in given)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{where} is neither pairs nor a list of names. {_MAP_ADVICE}") from error
+
+
+def _read_map_file(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"The class map {path} does not exist. {_MAP_ADVICE}")
+    if path.suffix.lower() == ".json":
+        try:
+            # As pairs, so that a class that is given twice is noticed.
+            return json.loads(path.read_bytes(), object_pairs_hook=list)
+        except ValueError as error:
+            raise InputError(f"{path} is not JSON: {error}.") from error
+    rows = list(read_table(path, "\t;=:,", lambda cells: len(cells) == 2).values())
+    pairs = [cells for cells in rows if len(cells) == 2]
+    is_table = path.suffix.lower() in (".csv", ".tsv")
+    # A list of names may have commas too, between synonyms; a table may have a title.
+    numbered_pairs = [cells for cells in pairs if any(map(_is_number, cells))]
+    if len(pairs) == len(rows) or 2 * len(pairs if is_table else numbered_pairs) >= len(rows):
+        return pairs
+    if is_table and any(len(cells) > 1 for cells in rows):
+        raise InputError(f"{path} must have two columns: a class of the data, and its output.")
+    return [", ".join(cells).removeprefix(f"{index} ") for index, cells in enumerate(rows)]
+
+
+def _name(name: Any) -> str:
+    return name.strip() if isinstance(name, str) else str(operator.index(name))
+
+
+def _output_or_name(target: Any) -> int | str:
+    if isinstance(target, list):  # the WordNet id and name of imagenet_class_index.json
+        target = ", ".join(target)
+    number = whole_number(name := _name(target))
+    return name if number is None else number
+
+
 def match_classes(
     classes: Sequence[str], model: ModelInput, class_map: ClassMap, *, has_all_classes: bool
 ) -> tuple[list[int], tuple[str, ...]]:
@@ -89,19 +184,30 @@ def match_classes(
     shown = tuple(names[0].removeprefix("LABEL_") for names in model.class_names)
     aliases: Aliases = () if shown == numbered(model.outputs) else model.class_names
     as_many = len(classes) == model.outputs
-    in_order = list(range(len(classes)))
+    class_map = _from_data_to_model(class_map, classes)
     if class_map or not (as_many and _in_models_order(classes, aliases, has_all_classes)):
         wanted = [str(dict(class_map).get(name, name)) for name in classes]
         if model.outputs == _IMAGENET_CLASSES and not all(map(_is_number, wanted)):
             aliases = _with_imagenet(aliases, wanted)
         outputs = _match(classes, model.outputs, aliases, class_map, has_all_classes)
     else:
-        outputs = in_order
+        outputs = list(range(len(classes)))
     names = [each[0].split(",")[0] for each in aliases] or list(numbered(model.outputs))
     if not aliases:
-        for name, output in zip(classes, outputs, strict=True):
-            names[output] = name
+        for name, output in (*class_map, *zip(classes, outputs, strict=True)):
+            if isinstance(output, int) and 0 <= output < model.outputs and not _is_number(name):
+                names[output] = name.split(",")[0]
     return outputs, tuple(names)
+
+
+def _from_data_to_model(class_map: ClassMap, classes: Sequence[str]) -> ClassMap:
+    """Turn round a map such as {0: "cat"}, if it is the data that has the names."""
+    if any(map(_Names([[name] for name, _ in class_map]).find, classes)):
+        return class_map
+    turned = tuple((str(target), int(name)) for name, target in class_map if _is_number(name))
+    return (
+        turned if all(isinstance(target, str) for _, target in class_map) and turned else class_map
+    )
 
 
 def _in_models_order(classes: Sequence[str], aliases: Aliases, has_all_classes: bool) -> bool:
@@ -186,6 +292,9 @@ class _Names:
             for name in names:
                 self.exact[name].add(index)
                 self.whole[_fold(name)].add(index)
+                if wordnet_id := _WORDNET_ID.match(name):
+                    self.whole[wordnet_id[0]].add(index)
+                    name = name[wordnet_id.end() :]
                 for synonym in name.split(","):
                     self.synonyms[_fold(synonym)].add(index)
 

@@ -10,14 +10,26 @@ from pathlib import Path
 import numpy as np
 
 from bench.config import names
-from bench.data import pixels
-from bench.data.dataset import Contents, DataFacts, Dataset, DataSource, Pixels, Resizing, Split
+from bench.data import arrays, folders, images
+from bench.data.dataset import (
+    Contents,
+    DataFacts,
+    Dataset,
+    DataSource,
+    Indices,
+    Pixels,
+    Resizing,
+    Sampling,
+    Split,
+    choose_images,
+    hold_out,
+    validation_size,
+)
 from bench.data.labels import match_classes, readable
 from bench.data.named import Location, catalogue, facts_of, locate, read_digits, with_ten_as_zero
-from bench.data.npz import read_npz
-from bench.data.sampling import choose_images, hold_out, validation_size
 from bench.errors import BenchError, InputError
 
+IN_PYTHON = "in-memory"
 _FEWEST_READ = 64  # so that there are enough to check the model and the pixels' scale on
 _FEWEST_HASHED = 1000  # so that the fingerprint of files is the same for any smaller --images
 
@@ -29,6 +41,7 @@ class _Reading:
     location: Location
     split: Split
     resizing: Resizing | None
+    crop: bool  # whether arrays that already have the size are scaled and cropped all the same
     test_only: bool
     count: int | None
 
@@ -89,6 +102,8 @@ def _own(source: DataSource) -> Dataset:
     if isinstance(source.dataset, Dataset):
         return source.dataset
     reading = _reading(source)
+    if not isinstance(source.dataset, str):
+        return _given(source.dataset, reading)
     with _file_errors(source):
         dataset = _read(*_look(reading), download=True)
     assert dataset is not None
@@ -102,14 +117,18 @@ def _reading(source: DataSource) -> _Reading:
     if source.resize and size and source.resize < max(size):
         raise InputError(f"--resize {source.resize} is too small to crop {size[0]}×{size[1]} from.")
     test_only = bool(source.model and source.model.resizing)
-    if resizing and not test_only and (name := names.find(source.dataset, catalogue())):
+    name = isinstance(source.dataset, str) and names.find(source.dataset, catalogue())
+    if name and resizing and not test_only:
         _, height, width = catalogue()[name].shape
         if resizing != Resizing((height, width)):
             raise InputError(
                 f"--image-size and --resize are for your own data: {name} is {height}×{width}."
             )
     count = source.images and max(source.images, _FEWEST_READ)
-    return _Reading(locate(source), source.split, resizing, test_only, count)
+    location = (
+        locate(source) if isinstance(source.dataset, str) else Location(IN_PYTHON, Path(), None)
+    )
+    return _Reading(location, source.split, resizing, bool(source.resize), test_only, count)
 
 
 def _look(reading: _Reading) -> tuple[_State, Contents | None]:
@@ -118,9 +137,9 @@ def _look(reading: _Reading) -> tuple[_State, Contents | None]:
     if path is None:
         return (reading, 0), None
     if path.is_dir():
-        from bench.data.folders import list_folder
-
-        listing = list_folder(path, test_only=reading.test_only)
+        listing = folders.list_folder(path, test_only=reading.test_only)
+    elif path.suffix.lower() in folders.TABLE_SUFFIXES:
+        listing = folders.list_table(path, test_only=reading.test_only)
     files = [path] if listing is None else [path, *listing.x_train, *listing.x_test]
     states = ((file, file.stat()) for file in files if isinstance(file, Path))
     stamp = hash(tuple((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in states))
@@ -144,8 +163,6 @@ def _read(state: _State, listing: Contents | None, *, download: bool) -> Dataset
 
 
 def _contents(reading: _Reading, *, download: bool) -> Contents | None:
-    from bench.data import folders
-
     name, root, path = astuple(reading.location)
     if path is None:
         if name == "digits":
@@ -160,14 +177,16 @@ def _contents(reading: _Reading, *, download: bool) -> Contents | None:
         return folders.list_folder(path, test_only=reading.test_only)
     if path.suffix.lower() == ".zip":
         return folders.list_zip(path)
-    return read_npz(path, reading.resizing and reading.resizing.size, test_only=reading.test_only)
+    return arrays.read_npz(
+        path, reading.resizing and reading.resizing.size, test_only=reading.test_only
+    )
 
 
 def _whole(contents: Contents, reading: _Reading) -> Dataset:
     name, where = readable(reading.location.name), reading.location.path or reading.location.name
     x_train, x_test = _both_splits(contents, reading.resizing, where)
-    pixels.check_brightness(x_train, f"The training images of {where}")
-    pixels.check_brightness(x_test, f"The test images of {where}")
+    images.check_brightness(x_train, f"The training images of {where}")
+    images.check_brightness(x_test, f"The test images of {where}")
     y_train, y_test = contents.y_train, contents.y_test
     facts = facts_of(name, x_test.shape[1:], contents.class_names, len(y_train), len(y_test))
     if reading.split == "val":
@@ -179,61 +198,93 @@ def _whole(contents: Contents, reading: _Reading) -> Dataset:
             y_train[held],
         )
         facts = _after_holding_out(facts, len(held))
-    arrays = x_train, y_train, x_test, y_test
-    facts = replace(facts, fingerprint=_fingerprint(arrays))
-    statistics = pixels.channel_statistics(x_train)
-    return Dataset(facts, *arrays, *statistics, *choose_images(y_test, len(y_test)), True)
+    splits = x_train, y_train, x_test, y_test
+    facts = replace(facts, fingerprint=_fingerprint(splits))
+    statistics = images.channel_statistics(x_train)
+    return Dataset(facts, *splits, *statistics, *choose_images(y_test, len(y_test)), True)
 
 
 def _both_splits(contents: Contents, resizing: Resizing | None, where: object) -> list[Pixels]:
     train, test = contents.x_train, contents.x_test
     if isinstance(train, list) or isinstance(test, list):
-        from bench.data.image_files import decode_files
-
-        return np.split(decode_files([*train, *test], resizing, where), [len(train)])
-    train, test = pixels.resized(train, resizing), pixels.resized(test, resizing)
+        return np.split(images.decode_files([*train, *test], resizing, where), [len(train)])
+    train, test = images.resized(train, resizing), images.resized(test, resizing)
     if train.shape[1:] != test.shape[1:]:
         advice = " Give --image-size to resize them." if train.shape[1] == test.shape[1] else ""
         raise InputError(
             f"{where} has mixed sizes: as channels, height and width, the training images are "
             f"{train.shape[1:]} and the test images {test.shape[1:]}.{advice}"
         )
-    return pixels.without_opaque_alpha(train, test)
+    return images.without_opaque_alpha(train, test)
+
+
+def _given(given: object, reading: _Reading) -> Dataset:
+    if pair := arrays.read_pair(given):
+        return _attacked_only(pair, reading)
+    _refuse_validation(reading)
+    contents, order, sampling, total = arrays.read_examples(
+        given, reading.count, reading.resizing, crop=reading.crop
+    )
+    assert not isinstance(contents.x_test, list)
+    x, y = contents.x_test, contents.y_test
+    facts = facts_of(IN_PYTHON, x.shape[1:], contents.class_names, 0, total)
+    facts = replace(facts, fingerprint=_fingerprint([x, y, order]))
+    return _without_training(facts, x, y, order, sampling, has_all_classes=False)
 
 
 def _attacked_only(contents: Contents, reading: _Reading) -> Dataset:
     name, where = readable(reading.location.name), reading.location.path or reading.location.name
-    if reading.split == "val":
-        raise InputError(f"--split val holds out training images, and none of {where} are read.")
-    images, labels, resizing = contents.x_test, contents.y_test, reading.resizing
+    _refuse_validation(reading)
+    test, labels, resizing = contents.x_test, contents.y_test, reading.resizing
     count = reading.count or len(labels)
     hashed, sampling = choose_images(labels, max(count, _FEWEST_HASHED))
     order = hashed[:count]
     rows = np.sort(order)
-    if isinstance(images, list):
-        from bench.data.image_files import decode_files, file_digest
-
-        content = np.array([file_digest(images[index]) for index in hashed])
-        x = decode_files([images[index] for index in rows], resizing, where)
-        if (content[:count] != np.array([file_digest(images[index]) for index in order])).any():
+    if isinstance(test, list):
+        content = np.array([images.file_digest(test[index]) for index in hashed])
+        x = images.decode_files([test[index] for index in rows], resizing, where)
+        if (
+            content[:count] != np.array([images.file_digest(test[index]) for index in order])
+        ).any():
             raise BenchError(f"the dataset {name} changed while it was being read")
         shape = x.shape[1:]
     else:
+        content, shape = test, test.shape[1:]
+        if resizing and resizing.size == shape[1:] and not reading.crop:
+            resizing = None
         if resizing:
-            pixels.check_size(
-                len(rows) * images[0, :, 0, 0].nbytes * math.prod(resizing.size), where
-            )
-        content, shape = images, images.shape[1:]
-        (x,) = pixels.without_opaque_alpha(pixels.resized(images[rows], resizing))
-    pixels.check_brightness(x, f"The images of {where}")
+            images.check_size(len(rows) * test[0, :, 0, 0].nbytes * math.prod(resizing.size), where)
+        (x,) = images.without_opaque_alpha(images.resized(test[rows], resizing))
     how = np.array(repr(resizing and astuple(resizing)).encode())
     facts = replace(
         facts_of(name, shape, contents.class_names, 0, len(labels)),
         shape=x.shape[1:],
         fingerprint=_fingerprint([content, labels, how]),
     )
-    arrays = x[:0], labels[:0], x, labels[rows]
-    return Dataset(facts, *arrays, (), (), order, sampling, contents.has_all_classes)
+    return _without_training(
+        facts, x, labels[rows], order, sampling, has_all_classes=contents.has_all_classes
+    )
+
+
+def _without_training(
+    facts: DataFacts,
+    x: Pixels,
+    y: Indices,
+    order: Indices,
+    sampling: Sampling,
+    *,
+    has_all_classes: bool,
+) -> Dataset:
+    images.check_brightness(x, f"The images of {facts.name}")
+    return Dataset(facts, x[:0], y[:0], x, y, (), (), order, sampling, has_all_classes)
+
+
+def _refuse_validation(reading: _Reading) -> None:
+    if reading.split == "val":
+        raise InputError(
+            f"--split val holds out training images, and none of {reading.location.name} are "
+            "read. To evaluate on a folder called val, give that folder as the dataset."
+        )
 
 
 def _for_model(dataset: Dataset, source: DataSource) -> Dataset:
@@ -269,9 +320,9 @@ def _for_model(dataset: Dataset, source: DataSource) -> Dataset:
     )
 
 
-def _fingerprint(arrays: Iterable[Pixels]) -> str:
+def _fingerprint(parts: Iterable[Pixels]) -> str:
     digest = hashlib.sha256()
-    for array in arrays:
+    for array in parts:
         digest.update(repr(array.shape).encode())
         digest.update(array.data)
     return digest.hexdigest()[:16]

@@ -1,3 +1,4 @@
+import os
 import shutil
 import unicodedata
 
@@ -95,6 +96,20 @@ def test_class_spelt_differently_in_the_two_splits(arrays, read, root):
     assert_holds(read(root), arrays)
 
 
+def test_names_that_are_not_utf8_can_be_saved(arrays, read, root):
+    for split in ("train", "test"):
+        (root / split / "c").rename(root / split / os.fsdecode(b"caf\xe9"))
+    dataset = read(root.rename(root.with_name(os.fsdecode(b"\xe9t\xe9"))))
+    assert_holds(dataset, arrays)
+    assert (dataset.facts.name, dataset.facts.class_names[2]) == (r"\xe9t\xe9", r"caf\xe9")
+
+
+def test_links_that_make_no_loop_among_the_images_are_followed(arrays, read, root, tmp_path):
+    (root / "test/c").symlink_to((root / "test/c").rename(tmp_path / "elsewhere"))
+    (root / "latest").symlink_to(".")
+    assert_holds(read(root), arrays)
+
+
 def test_unlabelled_test_folder_gives_way_to_val(arrays, read, root):
     (root / "test").rename(root / "val")
     shutil.copytree(root / "val/a", root / "test")
@@ -152,6 +167,14 @@ REFUSED = {
     "x.HEIC .* none of these": lambda root: (root / "test/a/x.HEIC").write_text("ftypheic"),
     "x.tif is unclear": lambda root: Image.new("F", (10, 6)).save(root / "test/a/x.tif"),
     "Cannot read.*x.png": lambda root: (root / "test/a/x.png").symlink_to(root / "gone"),
+    "Cannot read.*d: it is a link": lambda root: (root / "test/d").symlink_to(root / "unmounted"),
+    "again is a link back .* loop": lambda root: (root / "test/a/again").symlink_to(
+        root / "test/a"
+    ),
+    "up is a link back .* loop": lambda root: (root / "train/a/up").symlink_to(root),
+    "all but black": lambda root: [
+        Image.new("L", (10, 6), 15).save(f) for f in root.glob("test/*/*")
+    ],
 }
 
 

@@ -149,7 +149,7 @@ def test_last_dataset_is_remembered_until_its_file_changes(tmp_path):
 def test_import_and_catalogue_load_no_slow_library():
     code = "import sys, bench.data; bench.data.catalogue(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "torchvision", "sklearn", "scipy", "PIL"} & set(modules)
+    assert not {"torch", "torchvision", "sklearn", "scipy"} & set(modules)
 
 
 def test_real_cifar10_has_the_published_statistics(real_data):

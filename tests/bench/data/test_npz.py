@@ -70,6 +70,8 @@ REFUSED = {
     "floats to 16": ("x_train", lambda x: np.rint(x / 16), "0 to 16.*unclear"),
     "16 bits": ("x_train", lambda x: x.astype(np.uint16) * 257, "65535.*unclear"),
     "cast without scaling": ("x_train", lambda x: (x / 255).astype(np.uint8), "0 and 1"),
+    "divided twice": ("x_test", lambda x: x / 255 / 255, "all but black"),
+    "integers to 16": ("x_train", lambda x: x // 16, "all but black"),
     "complex": ("x_train", lambda x: x * 1j, "complex"),
     "flattened": ("x_train", lambda x: x.reshape(12, -1), "flattened"),
     "unclear axes": ("x_train", lambda x: x[..., :3], "first or last"),

@@ -1,22 +1,31 @@
-"""Arrays of images in any ordinary form, turned into N×C×H×W and resized."""
+"""Image files and arrays in any ordinary form, turned into N×C×H×W and resized."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+import hashlib
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bench.data.dataset import Pixels, Resizing
+from bench.data.dataset import File, Pixels, Resizing
 from bench.errors import InputError
-
-if TYPE_CHECKING:
-    from PIL import Image
 
 GIB = 2**30
 MAX_BYTES = 32 * GIB
 _CHUNK_VALUES = 2**22
 _ROUNDING = 0.5 / 255  # this far outside [0, 1] still rounds to a valid byte
 _NEARLY_BLACK = 16  # the white of 4-bit images, and of 12 bits that are stored in 16
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
+    *(".heic", ".heif", ".avif", ".dcm"),  # not read, but to be refused rather than passed over
+)
+GREY_MODES = ("1", "L", "LA", "I;16", "I;16B")
 
 
 def check_size(decoded_bytes: int, where: object) -> None:
@@ -89,8 +98,6 @@ def without_opaque_alpha(*splits: Pixels) -> list[Pixels]:
 
 
 def resized(pixels: Pixels, resizing: Resizing | None) -> Pixels:
-    from PIL import Image
-
     if resizing is None:
         return pixels
     result = np.empty((*pixels.shape[:2], *resizing.size), pixels.dtype)
@@ -100,9 +107,7 @@ def resized(pixels: Pixels, resizing: Resizing | None) -> Pixels:
     return result if pixels.dtype == np.uint8 else result.clip(0, 1)
 
 
-def resized_image(image: "Image.Image", resizing: Resizing) -> "Image.Image":
-    from PIL import Image
-
+def resized_image(image: Image.Image, resizing: Resizing) -> Image.Image:
     if isinstance(shorter := resizing.resize, int):
         width, height = (int(shorter * side / min(image.size)) for side in image.size)
     else:
@@ -130,6 +135,87 @@ def channel_statistics(pixels: Pixels) -> tuple[tuple[float, ...], tuple[float, 
         # Models divide by this, so a constant channel gets 1.
         deviations.append((count * squares - total**2) ** 0.5 / count / 255 or 1.0)
     return tuple(means), tuple(deviations)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) and not is_hidden(name)
+
+
+def decode_files(files: Sequence[File], resizing: Resizing | None, where: object) -> Pixels:
+    """With one channel if every file is grey, and otherwise with three."""
+    with _opened(files[0]) as first:
+        plane_bytes = len(files) * math.prod(resizing.size if resizing else first.size)
+    check_size(plane_bytes, where)  # at once, as counting channels may open every file
+    channels = 1 if all(map(_is_grey, files)) else 3
+    check_size(plane_bytes * channels, where)
+    pixels = np.empty(0, np.uint8)
+    for index, file in enumerate(files):
+        with _opened(file) as opened:
+            ImageOps.exif_transpose(opened, in_place=True)
+            image = decode(opened, channels, resizing, file)
+        if index == 0:
+            pixels = np.empty((len(files), *image.shape), np.uint8)
+        check_same_size(pixels[0], files[0], image, file)
+        pixels[index] = image
+    return pixels
+
+
+def decode(image: Image.Image, channels: int, resizing: Resizing | None, where: object) -> Pixels:
+    if image.mode in ("I", "F"):
+        raise InputError(f"The scale of the pixels in {where} is unclear. Save it with 8 bits.")
+    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
+        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    elif image.mode == "P":  # Pillow warns if a palette's transparency is dropped in one step
+        image = image.convert("RGBA")
+    image = image.convert("L" if channels == 1 else "RGB")
+    if resizing is not None:
+        image = resized_image(image, resizing)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def check_same_size(first: Pixels, first_name: object, image: Pixels, name: object) -> None:
+    if first.shape[1:] != image.shape[1:]:
+        one, other = ("×".join(map(str, pixels.shape[1:])) for pixels in (first, image))
+        raise InputError(
+            f"The images have mixed sizes: {first_name} is {one} and {name} is {other} (height × "
+            "width). Give --image-size to stretch them, and --resize too to scale and crop them."
+        )
+
+
+def file_digest(file: File) -> bytes:
+    with _file_errors(file):
+        return hashlib.sha256(file.read_bytes()).digest()
+
+
+def _is_grey(file: File) -> bool:
+    with _opened(file) as image:
+        return image.mode in GREY_MODES
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Image.Image]:
+    with _file_errors(file), file.open("rb") as stream:
+        yield Image.open(stream, formats=_FORMATS)
+
+
+@contextmanager
+def _file_errors(file: File) -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"{file} is damaged, or is in none of these image formats: {', '.join(_FORMATS)}."
+        ) from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{file} is too large. {error}") from error
+    except (PermissionError, FileNotFoundError) as error:
+        raise InputError(f"Cannot read {file}: {error.strerror or 'it is missing'}.") from error
+    except (OSError, SyntaxError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{file} is truncated or damaged ({error}).") from error
 
 
 def _scale_to_bytes(images: NDArray[Any], where: str) -> int:
