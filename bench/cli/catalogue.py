@@ -9,18 +9,17 @@ from rich.table import Table
 from rich.text import Text
 
 from attacks.contract import Attack
-from attacks.transfer_matrix import PairwiseTransfer
 from bench.config.presets import presets
 from bench.config.settings import descriptions
 from bench.data import catalogue
 from bench.errors import InputError
+from bench.measure.evaluation import MEASUREMENTS
 from bench.measure.protocol import SUITES
 from bench.models import architecture
 from bench.models.architecture import STAND_INS
 from bench.plugins.methods import REGISTRIES, find_class
 from defenses.defense import Defense
 from defenses.recipe import Recipe
-from reports.records import TRANSFER_MATRIX
 
 
 def print_catalogue(console: Console, defenses: Sequence[str], attacks: Sequence[str]) -> None:
@@ -30,7 +29,9 @@ def print_catalogue(console: Console, defenses: Sequence[str], attacks: Sequence
     _settings(console, "train", Recipe, "The recipe that all defenses share.")
     _heading(console, "Attacks (and any of ART's as art:Name)")
     _methods(console, Attack, attacks)
-    _settings(console, TRANSFER_MATRIX, PairwiseTransfer)
+    for kind in MEASUREMENTS:
+        if kind.name and kind.settings_type:
+            _settings(console, kind.name, kind.settings_type)
     _heading(console, "Suites for the worst case")
     _grid(console, ((name, ", ".join(suite.attacks)) for name, suite in SUITES.items()))
     _heading(console, "Datasets (or the path of an .npz file or of image folders)")

@@ -18,10 +18,10 @@ class Preset(BaseModel):
     stand_ins: bool = False
     """Whether narrow networks take the place of the built-in architectures."""
     images: int
-    dear_images: int
+    expensive_images: int
     budgets: int
     """How many of the dataset's two ε are used."""
-    dear_budgets: int
+    expensive_budgets: int
     attacks: list[str]
     set: dict[str, Any] = {}
     datasets: dict[str, dict[str, Any]] = {}

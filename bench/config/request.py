@@ -28,6 +28,11 @@ MAX_UNITS = 100_000
 DEFAULT_STORE = Path("runs")
 
 
+def refuse_too_many(units: int) -> None:
+    if units > MAX_UNITS:
+        raise InputError(f"This asks for more than the limit of {MAX_UNITS:,} units.")
+
+
 def _items(value: Any) -> list[Any]:
     """One value, several, or text with commas."""
     if value is None:

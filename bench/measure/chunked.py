@@ -2,33 +2,55 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 
 from attacks.contract import Finding
+from bench.data import load
 from bench.errors import BenchError
-from bench.measure.chunk_size import chunk_size
-from bench.measure.judge import Judge
-from bench.measure.subject import Images, Subject
+from bench.measure.scoring import Scorer
+from bench.models.tuning import forward_operations, is_built_in
+from bench.plan.spec import EnsembleSpec
 from bench.running.devices import full_float32, keep_freed_memory, provenance, seeded
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
+from bench.train.batches import to_float
 from defenses.recipe import derive_seed
 from reports.records import Flag, Provenance
 
 HARNESS_VERSION = 1
 SAMPLE_IMAGES = 4
+MAX_CHUNK = 500
+# On a CPU, 64 CIFAR images: about what keeps a ResNet-20's activations in the cache.
+CHUNK_PIXELS = {"cpu": 64 * 32 * 32, "cuda": 500 * 32 * 32}
+RESNET20_OPERATIONS_PER_PIXEL = 80_000
+MOST_GROWTH = 4
 
 Columns = dict[str, Tensor]
 """Tensors with a row for each image, among them `eligible`, true for those to work on."""
 
 
-class Measured(BaseModel):
+@dataclass(frozen=True)
+class AttackedImages:
+    """The attacked images, on the CPU."""
+
+    indices: list[int]
+    pixels: Tensor
+    labels: Tensor
+    sampling: Literal["first", "stratified"]
+
+    def batch(self, rows: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        return to_float(self.pixels[rows].to(device)), self.labels[rows].to(device)
+
+
+class UnitNotes(BaseModel):
+    """What is stored beside a unit's columns."""
+
     weights: str
     provenance: Provenance
     seconds: float = 0.0
@@ -46,35 +68,58 @@ class Work:
     """What a running unit has at hand."""
 
     context: Context
-    judge: Judge
-    images: Images
-    info: Measured
+    scorer: Scorer
+    images: AttackedImages
+    notes: UnitNotes
+
+    def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.images.batch(rows, self.context.device)
 
 
 @dataclass(frozen=True, eq=False)
 class ChunkedUnit(Unit):
     kind: ClassVar[str] = "outcomes"
 
-    subject: Subject
+    spec: EnsembleSpec
     count: int
     """How many images it covers."""
 
+    @property
+    def needs(self) -> Sequence[Unit]:
+        return self.spec.weights.needs
+
+    @property
+    def versions(self) -> dict[str, int]:
+        return {"harness": HARNESS_VERSION}
+
     @abstractmethod
-    def begin(self, work: Work) -> Columns: ...
+    def begin(self, work: Work) -> Columns:
+        """The columns before any work; called unless the unit resumes."""
 
     @abstractmethod
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
         """Fill in these rows; change nothing until all of their work has succeeded."""
 
+    def images(self) -> AttackedImages:
+        indices, pixels, labels, sampling = load(self.spec.source).attacked(self.count)
+        return AttackedImages(
+            indices.tolist(), torch.from_numpy(pixels), torch.from_numpy(labels), sampling
+        )
+
+    def image_seeds(self, work: Work, rows: Tensor) -> list[int]:
+        indices = work.images.indices
+        return [derive_seed(self.spec.seed, "attack", indices[row]) for row in rows.tolist()]
+
     def identity(self) -> object:
-        return [HARNESS_VERSION, type(self).__name__, self.subject.identity(), self.count]
+        """A subclass adds its own settings. Its class's name is part of stored keys."""
+        return [HARNESS_VERSION, type(self).__name__, self.spec.identity(), self.count]
 
     def is_done(self, store: Store) -> bool:
-        header = store.header(self.path(store), Measured)
-        return header is not None and header.info.weights == self.subject.weights.digest(store)
+        header = store.header(self.path(store), UnitNotes)
+        return header is not None and header.info.weights == self.spec.weights.digest(store)
 
-    def read(self, store: Store) -> tuple[Measured, Columns]:
-        if (loaded := store.load(self.path(store), Measured)) is None:
+    def read(self, store: Store) -> tuple[UnitNotes, Columns]:
+        if (loaded := store.load(self.path(store), UnitNotes)) is None:
             raise BenchError(f"{self.path(store)} is missing or damaged; run the command again")
         return loaded[0].info, loaded[1]
 
@@ -82,15 +127,15 @@ class ChunkedUnit(Unit):
         store, device = context.store, context.device
         keep_freed_memory()
         with full_float32(device):
-            images = self.subject.images(self.count)
+            images = self.images()
             sample = images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)[0]
             work, columns = self._resume(context, images, sample)
-            size = chunk_size(work.judge.plain.members[0], sample)
+            size = chunk_size(work.scorer.plain.members[0], sample)
             total = max(1, int(columns["eligible"].sum()))
             while len(rows := columns["waiting"].nonzero().flatten()[:size]):
                 started = time.perf_counter()
                 try:
-                    with seeded(derive_seed(self.subject.seed, "chunk", int(rows[0])), device):
+                    with seeded(derive_seed(self.spec.seed, "chunk", int(rows[0])), device):
                         self.do_chunk(work, rows, columns)
                 except torch.OutOfMemoryError:
                     if len(rows) == 1:
@@ -99,24 +144,40 @@ class ChunkedUnit(Unit):
                     store.tell(f"Out of device memory: going on with {size} images at a time.")
                     continue
                 columns["waiting"][rows] = False
-                work.info.seconds += time.perf_counter() - started
+                work.notes.seconds += time.perf_counter() - started
                 if left := int(columns["waiting"].sum()):
-                    store.save(self.checkpoint(store), columns, work.info)
+                    store.save(self.checkpoint(store), columns, work.notes)
                     context.advance(1 - left / total)
-        store.save(self.path(store), columns, work.info)
+        store.save(self.path(store), columns, work.notes)
 
-    def _resume(self, context: Context, images: Images, sample: Tensor) -> tuple[Work, Columns]:
-        store, device, subject = context.store, context.device, self.subject
-        members = subject.weights.members(store)
-        with seeded(derive_seed(subject.seed, "randomised"), device):
-            judge = Judge(members, subject.rule, subject.classes, sample)
-        weights = subject.weights.digest(store) or ""
-        saved = store.load(self.checkpoint(store), Measured)
+    def _resume(
+        self, context: Context, images: AttackedImages, sample: Tensor
+    ) -> tuple[Work, Columns]:
+        store, device, spec = context.store, context.device, self.spec
+        members = spec.weights.members(store)
+        with seeded(derive_seed(spec.seed, "randomised"), device):
+            scorer = Scorer(members, spec.rule, spec.classes, sample)
+        weights = spec.weights.digest(store) or ""
+        saved = store.load(self.checkpoint(store), UnitNotes)
         if saved and saved[0].info.weights == weights:
             columns = {name: column.clone() for name, column in saved[1].items()}
-            return Work(context, judge, images, saved[0].info), columns
+            return Work(context, scorer, images, saved[0].info), columns
         work = Work(
-            context, judge, images, Measured(weights=weights, provenance=provenance(device))
+            context, scorer, images, UnitNotes(weights=weights, provenance=provenance(device))
         )
         columns = self.begin(work)
         return work, columns | {"waiting": columns["eligible"].clone()}
+
+
+def chunk_size(member: nn.Module, sample: Tensor) -> int:
+    pixels = sample.shape[2:].numel()
+    images = CHUNK_PIXELS[sample.device.type] * _growth(member, sample) // pixels
+    return max(1, min(MAX_CHUNK, images))
+
+
+def _growth(member: nn.Module, sample: Tensor) -> int:
+    """A light network gets more, or starting its passes would cost more than their work."""
+    if not is_built_in(member):
+        return 1
+    resnet20 = RESNET20_OPERATIONS_PER_PIXEL * sample.shape[2:].numel()
+    return max(1, min(MOST_GROWTH, resnet20 // forward_operations(member, sample[:1])))

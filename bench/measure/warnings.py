@@ -1,47 +1,12 @@
-"""The warnings that only outcomes can give: chance accuracy, and a weak attack beating a strong."""
+"""The warning for a weak attack that beats a strong one."""
 
 from collections.abc import Sequence
 
-from torch import Tensor
-
 from reports.records import BROKEN, SURVIVED, Flag, Result
 
-FEWEST_IMAGES = 20
-CHANCE_MARGIN = 0.1
 ONE_STEP = "fgsm"
 # A lead of this many standard deviations in a sign test arises by luck about once in 200.
 CLEAR_LEAD = 2.5
-
-UNNORMALISED = Flag(
-    code="no-normalisation",
-    message="The weights came with no normalisation, so the network saw pixels in [0, 1]. "
-    "Most are trained on normalised images, and score too low without them.",
-    advice="Give the training's values with --mean and --std; for none, --mean 0 --std 1.",
-)
-
-SEEN_IN_TRAINING = Flag(
-    code="seen-in-training",
-    message="--split val attacks images from the training set, and given weights were most "
-    "likely trained on them, so these accuracies are too high.",
-    advice="Use them only to choose between settings, and report the test split.",
-)
-
-
-def near_chance(right: Tensor, labels: Tensor) -> list[Flag]:
-    accuracy = float(right.float().mean())
-    chance = int(labels.bincount().max()) / len(labels)
-    ceiling = min(chance + CHANCE_MARGIN * (1 - chance), 3 * chance)
-    if len(labels) < FEWEST_IMAGES or accuracy > ceiling:
-        return []
-    return [
-        Flag(
-            code="near-chance",
-            message=f"Clean accuracy is {accuracy:.0%}, and always naming the commonest class "
-            f"would give {chance:.0%}, so the robust accuracies say little.",
-            advice="For given weights, check the normalisation (--mean, --std) and the order of "
-            "the labels. For a model trained here, train for longer or change the learning rate.",
-        )
-    ]
 
 
 def beaten_by_weaker(result: Result, others: Sequence[Result]) -> list[Flag]:

@@ -11,7 +11,7 @@ from bench.store.cache import Store
 from bench.store.units import Unit
 from bench.train.ensemble_units import training_cost
 from bench.train.train_unit import Trained, TrainUnit, read_members
-from reports.records import Training
+from reports.records import Model, Training
 from reports.records.sealed import digest
 
 
@@ -64,16 +64,15 @@ class TrainedWeights(Weights):
 class StoredWeights(Weights):
     """Those that an earlier run left in the store."""
 
-    keys: tuple[str, ...]
+    model: Model
     arch: Architecture
-    cost: Training | None
 
     @property
     def unit_keys(self) -> list[str]:
-        return list(self.keys)
+        return self.model.units
 
     def members(self, store: Store) -> Sequence[nn.Module]:
-        return [member for key in self.keys for member in read_members(store, key, self.arch)]
+        return [member for key in self.unit_keys for member in read_members(store, key, self.arch)]
 
     def training(self, store: Store) -> Training | None:
-        return self.cost
+        return self.model.training

@@ -1,38 +1,49 @@
 """Planning `bench eval`: one ensemble, from the store or from someone else."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from bench.config.presets import Preset
 from bench.config.request import MAX_MEMBERS, EvalRequest
-from bench.config.settings import set_flags
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
-from bench.measure.subject import Subject
-from bench.measure.warnings import SEEN_IN_TRAINING, UNNORMALISED
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.external import ExternalWeights
 from bench.models.sources import Loading, absolute
-from bench.plan.frame import Frame
+from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
 from bench.store.cache import Store
 from bench.store.runs import find_run, is_label, stored_weights
-from reports.records import Model
-from reports.records.sealed import digest
+from reports.records import Flag, Model
 
 EXTERNAL = "external"
+UNNORMALISED = Flag(
+    code="no-normalisation",
+    message="The weights came with no normalisation, so the network saw pixels in [0, 1]. "
+    "Most are trained on normalised images, and score too low without them.",
+    advice="Give the training's values with --mean and --std; for none, --mean 0 --std 1.",
+)
 
 
 def plan_given(request: EvalRequest, preset: Preset, store: Store) -> list[Evaluation]:
-    frame = Frame(request, preset, need_data=True)
-    frame.layers.refuse_unused()
+    resolved = ResolvedRequest(request, preset, need_data=True)
+    resolved.layers.refuse_unused()
     first = request.models[0]
     if len(request.models) == 1 and _names_a_run(first, store):
-        subject = _stored(find_run(first, store), request, frame, store)
-    else:
-        subject = _external(request, frame)
-    name = subject.arch if subject.arch in REGISTRY.builtin else preset.arch
-    return [frame.evaluation(subject, Architecture.find(name))]
+        return [_stored(find_run(first, store), request, resolved, store)]
+    return [_external(request, resolved)]
+
+
+def _evaluation(
+    request: EvalRequest, resolved: ResolvedRequest, models: Sequence[str], **fields: Any
+) -> Evaluation:
+    options = {
+        "models": models,
+        "arch": request.arch and Architecture.find(request.arch).origin.typed,
+        "settings": resolved.training.changed,
+    }
+    held_out = fields["arch"] if fields["arch"] in REGISTRY.builtin else resolved.preset.arch
+    return resolved.evaluation(options, Architecture.find(held_out), **fields)
 
 
 def _names_a_run(reference: str, store: Store) -> bool:
@@ -41,8 +52,8 @@ def _names_a_run(reference: str, store: Store) -> bool:
     return not (":" in reference or Path(reference).suffix) or is_label(reference, store)
 
 
-def _external(request: EvalRequest, frame: Frame) -> Subject:
-    facts = frame.facts
+def _external(request: EvalRequest, resolved: ResolvedRequest) -> Evaluation:
+    facts = resolved.facts
     loading = Loading(
         facts=facts,
         arch=Architecture.find(request.arch) if request.arch else None,
@@ -53,40 +64,31 @@ def _external(request: EvalRequest, frame: Frame) -> Subject:
         model_dir=request.model_dir.expanduser().resolve(),
     )
     references = [absolute(model) for model in request.models]
-    weights, parts = ExternalWeights.read(references, loading, frame.source)
+    weights, parts = ExternalWeights.read(references, loading, resolved.source)
     if (members := sum(len(part.members) for part in parts)) > MAX_MEMBERS:
         raise InputError(f"{members} members are more than the limit of {MAX_MEMBERS}.")
-    rule: Any = request.rule or parts[0].rule or "softmax"
-    label = request.label or "+".join(dict.fromkeys(map(_short_name, references)))
-    options = {
-        "--arch": loading.arch and loading.arch.origin.typed,
-        "--mean": ",".join(map(str, request.mean)),
-        "--std": ",".join(map(str, request.std)),
-        "--relu-slope": request.relu_slope,
-        "--model-dir": "model_dir" in request.model_fields_set and request.model_dir,
-    }
-    flags = [word for flag, value in options.items() if value for word in (flag, str(value))]
-    flags += set_flags(frame.training.changed)
-    return Subject(
+    flags = [UNNORMALISED] if any(part.unnormalised for part in parts) else []
+    if request.split == "val":
+        flags.append(SEEN_IN_TRAINING)
+    return _evaluation(
+        request,
+        resolved,
+        request.models,
         weights=weights,
-        source=frame.source,
-        facts=facts,
-        rule=rule,
+        rule=request.rule or parts[0].rule or "softmax",
         seed=0,
-        label=label,
+        label=request.label or "+".join(dict.fromkeys(map(_short_name, references))),
         defense=EXTERNAL,
         arch="+".join(dict.fromkeys(part.arch for part in parts)),
         members=members,
-        preset=frame.preset.name,
-        series=digest([label, weights.key, facts.name, facts.fingerprint, rule, frame.preset.name]),
-        command=["bench", "eval", *request.models, *frame.common_flags(rule), *flags],
-        flags=[UNNORMALISED] * any(part.unnormalised for part in parts)
-        + [SEEN_IN_TRAINING] * (request.split == "val"),
+        flags=flags,
     )
 
 
-def _stored(model: Model, request: EvalRequest, frame: Frame, store: Store) -> Subject:
-    facts = frame.facts
+def _stored(
+    model: Model, request: EvalRequest, resolved: ResolvedRequest, store: Store
+) -> Evaluation:
+    facts = resolved.facts
     if (facts.shape, len(facts.class_names)) != (model.data.shape, len(model.data.class_names)):
         raise InputError(
             f"{model.label} was trained on {model.data.name}, and cannot classify {facts.name}."
@@ -95,25 +97,16 @@ def _stored(model: Model, request: EvalRequest, frame: Frame, store: Store) -> S
         raise InputError("One of our runs has its own --mean, --std and --relu-slope.")
     if facts.name == model.data.name and facts.split == "val" != model.data.split:
         raise InputError(f"{model.label} was trained on the images that --split val holds out.")
-    rule, label = request.rule or model.rule, request.label or model.label
-    flags = ["--arch", request.arch] if isinstance(request.arch, str) else []
-    flags += set_flags(frame.training.changed)
-    same = Subject(
+    kept = {"seed", "defense", "arch", "members", "preset", "settings", "changed", "citations"}
+    return _evaluation(
+        request,
+        resolved,
+        [model.id],
         weights=stored_weights(model, store, request.arch),
-        source=frame.source,
-        facts=facts,
-        rule=rule,
-        label=label,
-        command=["bench", "eval", model.id, *frame.common_flags(rule), *flags],
-        **model.model_dump(
-            include={"seed", "defense", "arch", "members", "preset", "series", "settings"}
-            | {"revision", "changed", "citations"}
-        ),
+        rule=request.rule or model.rule,
+        label=request.label or model.label,
+        **model.model_dump(include=kept),
     )
-    variant = [rule, label, facts.name, facts.fingerprint]
-    if variant == [model.rule, model.label, model.data.name, model.data.fingerprint]:
-        return same
-    return replace(same, series=digest([model.series, variant]))
 
 
 def _per_channel(values: tuple[float, ...], flag: str, channels: int) -> tuple[float, ...] | None:

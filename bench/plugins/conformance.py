@@ -11,7 +11,7 @@ import torch
 from bench.config.presets import find_preset
 from bench.config.request import TrainRequest
 from bench.errors import BenchError
-from bench.measure.units import CleanUnit
+from bench.measure.outcomes import CleanUnit
 from bench.plan.trained import plan_training
 from bench.store.cache import Store
 from bench.store.units import Context, in_order
@@ -39,9 +39,9 @@ def check_defense(reference: str, members: int, settings: Mapping[str, object]) 
     request = TrainRequest.of(
         defenses=reference, members=members, attacks="clean", settings={**TRIAL, **settings}
     )
-    subject = plan_training(request, find_preset("smoke"), need_data=True)[0].subject
-    clean = CleanUnit(subject, SCORED_IMAGES)
-    unit = next(unit for unit in subject.weights.needs if isinstance(unit, TrainUnit))
+    spec = plan_training(request, find_preset("smoke"), need_data=True)[0].spec
+    clean = CleanUnit(spec, SCORED_IMAGES)
+    unit = next(unit for unit in spec.weights.needs if isinstance(unit, TrainUnit))
     with TemporaryDirectory() as folder:
         store = Store(Path(folder))
         finite = _check("stays finite", lambda: _train_all(clean, store))
@@ -83,7 +83,7 @@ def _train_all(clean: CleanUnit, store: Store) -> str:
 
 
 def _learnt(clean: CleanUnit, store: Store) -> str:
-    right = clean.read(store)[1]["predicted"] == clean.subject.images(clean.count).labels
+    right = clean.read(store)[1]["predicted"] == clean.images().labels
     detail = f"{right.float().mean():.0%} of the digits are right after a few steps"
     if right.float().mean() < LEARNT_ACCURACY:
         raise BenchError(f"only {detail}; is the loss minimised, and made of the members' outputs?")

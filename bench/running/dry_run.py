@@ -23,7 +23,7 @@ CACHED, TO_DO, UNKNOWN = "cached", "to do", "unknown"
 def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
     say, launcher = pipeline.reporter.say, pipeline.launcher
     units, pending = all_units(plan), pending_units(plan, pipeline.store)
-    absent = [evaluation for evaluation in plan if evaluation.subject.facts.fingerprint is None]
+    absent = [evaluation for evaluation in plan if evaluation.spec.facts.fingerprint is None]
     states = {unit.key: CACHED for unit in units} | {unit.key: TO_DO for unit in pending}
     states |= {unit.key: UNKNOWN for unit in all_units(absent)}
 
@@ -43,7 +43,7 @@ def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
             say(f"{_time(group, states, times):>14}  {title}: {_tally(group, states)}")
     say(f"{_tally(units, states)}.")
     if absent:
-        datasets = ", ".join(dict.fromkeys(e.subject.facts.name for e in absent))
+        datasets = ", ".join(dict.fromkeys(e.spec.facts.name for e in absent))
         say(f"What is cached is unknown, and counted as to do, without the data: {datasets}.")
     if not pending:
         return
@@ -65,15 +65,15 @@ def _by_ensemble(plan: Sequence[Evaluation]) -> Iterator[tuple[str, list[Unit]]]
     """Seeds and settings share a line, and a shared unit counts in the first line to need it."""
     groups: dict[str, list[Evaluation]] = defaultdict(list)
     for evaluation in plan:
-        subject = evaluation.subject
-        title = f"{subject.facts.name}, {subject.members} × {subject.arch}, {subject.defense}"
+        spec = evaluation.spec
+        title = f"{spec.facts.name}, {spec.members} × {spec.arch}, {spec.defense}"
         groups[title].append(evaluation)
     listed: set[str] = set()
     for title, evaluations in groups.items():
         wanted = (unit for evaluation in evaluations for unit in evaluation.units)
         if units := in_order(wanted, skip=lambda unit: unit.key in listed):
             listed.update(unit.key for unit in units)
-            ensembles = len({evaluation.subject.id for evaluation in evaluations})
+            ensembles = len({evaluation.spec.id for evaluation in evaluations})
             yield f"{title} ({counted(ensembles, 'ensemble')})", units
 
 

@@ -9,7 +9,7 @@ from itertools import cycle, islice
 import torch
 
 from bench.config import names
-from bench.config.request import MAX_UNITS, Placement
+from bench.config.request import Placement, refuse_too_many
 from bench.errors import BenchError, InputError
 from bench.measure.evaluation import Evaluation
 from bench.running.devices import find_device
@@ -78,8 +78,7 @@ def all_units(plan: Sequence[Evaluation]) -> list[Unit]:
 
 def pending_units(plan: Sequence[Evaluation], store: Store) -> list[Unit]:
     wanted = [unit for evaluation in plan for unit in evaluation.missing_units(store)]
-    if len(wanted) > MAX_UNITS:
-        raise InputError(f"This asks for more than the limit of {MAX_UNITS:,} units.")
+    refuse_too_many(len(wanted))
     return in_order(wanted, skip=lambda unit: unit.is_done(store))
 
 
@@ -109,6 +108,6 @@ def execute(
                 publish(served[end.unit.key])
     publish(plan)
     records = Collection([store.layout])
-    for evaluation in {evaluation.subject.id: evaluation for evaluation in plan}.values():
+    for evaluation in {evaluation.spec.id: evaluation for evaluation in plan}.values():
         evaluation.collect(store, records)
     return Outcome(records, failures, len(pending) - len(failures))

@@ -120,7 +120,7 @@ class Slurm:
 
 def job_of(unit: Unit) -> str:
     """All measurements of an ensemble share a job, since many of them take only seconds."""
-    return digest(unit.subject.identity()) if isinstance(unit, ChunkedUnit) else unit.key
+    return digest(unit.spec.identity()) if isinstance(unit, ChunkedUnit) else unit.key
 
 
 @dataclass

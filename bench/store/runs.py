@@ -51,9 +51,7 @@ def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeight
             f"{model.label} has the plug-in architecture '{model.arch}'. "
             f"Say where it is: --arch file.py:{model.arch}"
         )
-    weights = StoredWeights(
-        tuple(model.units), Architecture.find(arch or model.arch), model.training
-    )
+    weights = StoredWeights(model, Architecture.find(arch or model.arch))
     if weights.digest(store) != model.weights:
         raise InputError(
             f"The weights of {model.label} ({model.id}) are missing from {store.layout.root}, or "

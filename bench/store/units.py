@@ -43,6 +43,11 @@ class Unit(ABC):
     def identity(self) -> object:
         """All that decides the unit's output, as JSON data."""
 
+    @property
+    def versions(self) -> dict[str, int]:
+        """Those of the code that it runs, by name. Results of different ones are never averaged."""
+        return {}
+
     @abstractmethod
     def is_done(self, store: Store) -> bool: ...
 

@@ -1,7 +1,7 @@
 """The pictures of the `frequencies` layout, made by the code that training uses."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.measure.evaluation import Evaluation
+from bench.measure.contract import Measurement
+from bench.plan.spec import EnsembleSpec
 from bench.running.devices import seeded
 from bench.store.cache import Store, write_arrays
 from bench.store.units import Context, Unit
@@ -20,7 +21,6 @@ from defenses.fdt.allocation import weaknesses
 from defenses.fdt.spectrum import Bands, mix
 from defenses.fdt.variants import Fdt
 from defenses.inputs import Batch, Epoch
-from reports.records.collection import Collection
 from reports.records.study_record import Allocation, Illustration
 
 IMAGES, SHARES = 3, (20, 50, 80)
@@ -76,29 +76,27 @@ class PicturesUnit(Unit):
 
 
 @dataclass(frozen=True)
-class Drawing(Evaluation):
-    """Takes the pictures' unit through a plan. It has no records of its own."""
+class Pictures(Measurement):
+    """Its unit's file is all that it stores."""
 
+    spec: EnsembleSpec
     unit: PicturesUnit
 
     @classmethod
-    def of(cls, ensembles: Sequence[Evaluation]) -> "Drawing":
-        firsts = (evaluation.subject.weights.needs[0] for evaluation in ensembles)
-        unit = PicturesUnit(tuple(first for first in firsts if isinstance(first, TrainUnit)))
-        return cls(replace(ensembles[0].subject, series=unit.key), (), unit)
+    def of(cls, specs: Sequence[EnsembleSpec]) -> "Pictures":
+        firsts = (spec.weights.needs[0] for spec in specs)
+        return cls(specs[0], PicturesUnit(tuple(u for u in firsts if isinstance(u, TrainUnit))))
+
+    @property
+    def id(self) -> str:
+        return self.unit.key
 
     @property
     def units(self) -> list[Unit]:
         return [self.unit]
 
-    def missing_units(self, store: Store) -> list[Unit]:
-        return [self.unit]
-
-    def publish(self, store: Store, pending: Callable[[Unit], bool]) -> None:
-        pass
-
-    def collect(self, store: Store, into: Collection) -> None:
-        pass
+    def is_stored(self, store: Store) -> bool:
+        return self.unit.is_done(store)
 
     def illustration(self, labels: list[str]) -> Illustration:
         pairs = np.argwhere(~np.eye(FIGURE_2["classes"], dtype=bool))
@@ -106,7 +104,7 @@ class Drawing(Evaluation):
         weak = weaknesses(pairs[:, 0], pairs[:, 1], **FIGURE_2, scheme="round-robin", rng=rng)
         directions = [[(j, h) for j, h in pairs[member].tolist()] for member in weak]
         return Illustration(
-            dataset=self.subject.facts.name,
+            dataset=self.spec.facts.name,
             pictures=self.unit.stem,
             shares=list(SHARES),
             defenses=labels,

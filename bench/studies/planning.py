@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,12 @@ from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
 from bench.models import hubs
 from bench.pipeline import Pipeline
-from bench.plan.frame import Frame
+from bench.plan.resolved import ResolvedRequest
 from bench.plugins.methods import resolve
 from bench.running.execute import Outcome
 from bench.studies.grid import Grid, Run
 from bench.studies.library import shipped_files
-from bench.studies.pictures import Drawing
+from bench.studies.pictures import Pictures
 from bench.studies.recording import Planned, blocks_of
 from bench.studies.study import Study, blaming, read_study
 from defenses.defense import Defense
@@ -77,10 +76,10 @@ class Planner:
         blocks, illustration = blocks_of(plan), None
         _refuse_empty_layout(study, blocks)
         if study.layout == "frequencies":
-            drawing = _drawing(plan, blocks)
+            pictures = _pictures(plan, blocks)
             labels = [str(name) for name in headings([e.facts for e in blocks[0].entries])]
-            blocks, illustration = [], drawing.illustration(labels)
-            self._evaluations.append(drawing)
+            blocks, illustration = [], pictures.illustration(labels)
+            self._evaluations.append(Evaluation(pictures.spec, (pictures,)))
         else:
             self._evaluations += [planned.evaluation for planned in plan]
         record = StudyRecord(
@@ -94,23 +93,23 @@ class Planner:
         self.records.append(record)
 
     def _merged(self) -> list[Evaluation]:
-        """Each ensemble once, with all its rows, and every first seed before any second."""
+        """Each ensemble once, with all its measurements, and every first seed before any second."""
         merged = []
-        for first, *others in grouped(self._evaluations, lambda each: each.subject.id).values():
-            rows = grouped((r for each in (first, *others) for r in each.rows), lambda row: row.id)
-            merged.append(replace(first, rows=tuple(alike[0] for alike in rows.values())))
-        return sorted(merged, key=lambda evaluation: evaluation.subject.seed)
+        for first, *others in grouped(self._evaluations, lambda each: each.spec.id).values():
+            by_id = grouped((m for e in (first, *others) for m in e.measurements), lambda m: m.id)
+            merged.append(Evaluation(first.spec, tuple(alike[0] for alike in by_id.values())))
+        return sorted(merged, key=lambda evaluation: evaluation.spec.seed)
 
     def _plan(self, run: Run, absent: dict[str, list[str]]) -> list[Planned]:
         """A request may have only the settings that reach it, so find out first which do."""
         request = run.request
-        frame = Frame(request, self.preset, need_data=False)
-        layers = frame.layers
+        resolved = ResolvedRequest(request, self.preset, need_data=False)
+        layers = resolved.layers
         self._layers.append(layers)
         of_attacks = {key for key in layers.used if not key.lower().startswith("train.")}
         if isinstance(request, TrainRequest):
             resolve(Defense, request.defenses[0], layers)
-        elif reason := self._unavailable(request, frame.facts):
+        elif reason := self._unavailable(request, resolved.facts):
             absent[reason].append(request.label or request.models[0].rpartition(":")[2])
             return []
         settings = {key: value for key, value in request.settings.items() if key in layers.used}
@@ -157,8 +156,8 @@ def _refuse_empty_layout(study: Study, blocks: Sequence[Block]) -> None:
         raise InputError(f"the {study.layout} layout needs an attack with a budget.")
 
 
-def _drawing(plan: Sequence[Planned], blocks: Sequence[Block]) -> Drawing:
+def _pictures(plan: Sequence[Planned], blocks: Sequence[Block]) -> Pictures:
     if len(blocks) != 1 or any(isinstance(each.run.request, EvalRequest) for each in plan):
         raise InputError("the frequencies layout shows defenses on one dataset, and no model.")
-    by_series = grouped((each.evaluation for each in plan), lambda each: each.subject.series)
-    return Drawing.of([seeds[0] for seeds in by_series.values()])
+    by_series = grouped((each.evaluation for each in plan), lambda each: each.spec.series)
+    return Pictures.of([seeds[0].spec for seeds in by_series.values()])

@@ -8,8 +8,8 @@ from pydantic_core import to_jsonable_python
 from bench.config import names
 from bench.config.presets import find_preset
 from bench.errors import InputError
+from bench.measure.contract import Row
 from bench.measure.evaluation import Evaluation
-from bench.measure.rows import Row
 from bench.models.architecture import ARCHITECTURES
 from bench.studies.grid import Run
 from reports.analysis.facts import without_prefix
@@ -31,7 +31,7 @@ class Planned:
 
 def blocks_of(plan: Sequence[Planned]) -> list[Block]:
     def data(planned: Planned) -> tuple[str, str | None]:
-        facts = planned.evaluation.subject.facts
+        facts = planned.evaluation.spec.facts
         return facts.name, facts.fingerprint
 
     return [_block(name, part) for (name, _), part in grouped(plan, data).items()]
@@ -42,7 +42,7 @@ def _block(dataset: str, plan: Sequence[Planned]) -> Block:
     methods = list(dict.fromkeys([CLEAN, *(m.method for m in found if m.method != WORST_CASE)]))
     methods.append(WORST_CASE)
     measures = sorted(found, key=lambda m: (methods.index(m.method), m.eps or 0))
-    by_series = grouped(plan, lambda planned: planned.evaluation.subject.series)
+    by_series = grouped(plan, lambda planned: planned.evaluation.spec.series)
     entries = [_entry(seeds, measures) for seeds in by_series.values()]
     for alike in grouped(entries, lambda entry: tuple(entry.facts.items())).values():
         if len(alike) > 1:
@@ -74,22 +74,22 @@ def _entry(seeds: Sequence[Planned], measures: Sequence[Measure]) -> StudyEntry:
         for row in planned.evaluation.rows:
             records[_measure(row, planned.run)][row.id] = None
     return StudyEntry(
-        series=seeds[0].evaluation.subject.series,
+        series=seeds[0].evaluation.spec.series,
         facts=_facts(seeds[0]),
         written=_written(seeds[0]),
-        models=list(dict.fromkeys(planned.evaluation.subject.id for planned in seeds)),
+        models=list(dict.fromkeys(planned.evaluation.spec.id for planned in seeds)),
         records=[list(ids) for ids in records.values()],
     )
 
 
 def _facts(planned: Planned) -> dict[str, str]:
-    subject = planned.evaluation.subject
-    facts = {"label": subject.label, "arch": subject.arch}
-    facts["members"] = counted(subject.members, "member")
-    if subject.rule != "softmax":
-        facts["rule"] = f"rule={subject.rule}"
+    spec = planned.evaluation.spec
+    facts = {"label": spec.label, "arch": spec.arch}
+    facts["members"] = counted(spec.members, "member")
+    if spec.rule != "softmax":
+        facts["rule"] = f"rule={spec.rule}"
     # A name stands for its variant's settings. A swept one is shown even at its default.
-    changed = {} if planned.run.request.label else subject.changed
+    changed = {} if planned.run.request.label else spec.changed
     settings = {
         _brief(key): budget(value) if isinstance(value, float) else value
         for key, value in (planned.swept | changed).items()
@@ -103,13 +103,13 @@ def _brief(key: str) -> str:
 
 
 def _written(planned: Planned) -> Written:
-    run, subject = planned.run, planned.evaluation.subject
+    run, spec = planned.run, planned.evaluation.spec
     arch = names.find(run.request.arch, ARCHITECTURES) if run.request.arch else None
     settings = {key.rpartition(".")[2].lower(): value for key, value in run.settings.items()}
     return Written(
         dataset=run.dataset,
-        defense=subject.defense,
-        arch=arch or (subject.arch if run.request.arch else find_preset("paper").arch),
-        members=subject.members,
+        defense=spec.defense,
+        arch=arch or (spec.arch if run.request.arch else find_preset("paper").arch),
+        members=spec.members,
         settings=to_jsonable_python(settings),
     )

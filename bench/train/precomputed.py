@@ -54,6 +54,10 @@ class PrecomputeUnit(Unit):
         given = self.surrogate.given
         return as_json(self.wanted) | ({"surrogate": given.digest} if given else {})
 
+    @property
+    def versions(self) -> dict[str, int]:
+        return {type(self.wanted).__name__: self.wanted.version}
+
     def identity(self) -> object:
         name = type(self.wanted).__name__
         return [name, self.wanted.version, self.source, self.settings, self.surrogate.key]

@@ -140,6 +140,10 @@ class TrainUnit(Unit):
     def recipe(self) -> Recipe:
         return self.defense.build().recipe(self.setup.recipe)
 
+    @property
+    def versions(self) -> dict[str, int]:
+        return {"loop": LOOP_VERSION, self.defense.name: self.defense.build().version}
+
     def identity(self) -> object:
         setup = self.setup
         return {

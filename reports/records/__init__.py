@@ -116,6 +116,8 @@ class Measurement(Frozen):
     id: str
     key: str
     """A hash of all that decides the measurement, the attack's version and source included."""
+    revision: str = ""
+    """A hash of the code and libraries that measured. Only like ones are compared."""
     model: str
     weights: str
     """The digest of the weights that were measured; stale if the model's is another."""
@@ -137,8 +139,6 @@ class Result(Measurement):
     """`clean`, `worst-case` or an attack; a weakened one has a suffix, as in `pgd-short`."""
     method: str
     """The same without the suffix: what `--attack` was given."""
-    revision: str = ""
-    """A hash of the attacks' versions, sources and libraries. Only like ones are compared."""
     suite: str | None
     """For a worst case: `fast-v1`, `standard-v1` or the attacks, as in `fgsm+pgd`, with
     `-short` added where one was shortened."""

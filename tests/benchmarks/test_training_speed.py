@@ -32,7 +32,7 @@ class Ours:
         settings |= {"fdt.surrogate": surrogate} if surrogate else {}
         request = TrainRequest.of(defenses=name, dataset=data, attacks="clean", settings=settings)
         plan = plan_training(request, find_preset("paper"), need_data=True)
-        self.unit = unit = plan[0].subject.weights.needs[0]
+        self.unit = unit = plan[0].spec.weights.needs[0]
         self.trainer = trainer = Trainer(unit.trainer_config(), unit.fresh_members(), device)
         speed_up(trainer, opt_in or None, ours=True)
         offsets = torch.zeros_like(trainer.images, dtype=torch.int8) if unit.precomputed else None

@@ -151,6 +151,8 @@ def stored(lines):
             record = json.loads(path.read_bytes())["content"]
             fields = ("label", "attack", "series", "key", "revision", "units", "model")
             found[name] = {field: record[field] for field in fields if field in record}
+            if name.startswith("records/matrices") and not record.get("revision"):
+                found[name].pop("revision", None)  # The release's, which have none, read as empty.
         elif name.startswith(("units/", "adversarial/")):
             found[name] = {}
     return found

@@ -13,10 +13,11 @@ from attacks.gradient import BIM, FGSM, MIM, PGD
 from attacks.mora import MORA, MultiTargetMORA
 from attacks.spsa import SPSA, SurrogateSPSA
 from attacks.transfer import Transfer
-from bench.measure.chunk_size import chunk_size
-from bench.measure.chunked import ChunkedUnit
-from bench.measure.judge import attacked_form
-from bench.measure.units import AttackUnit, MatrixUnit, ProbeUnit
+from bench.measure.chunked import ChunkedUnit, chunk_size
+from bench.measure.outcomes import AttackUnit
+from bench.measure.probe import ProbeUnit
+from bench.measure.scoring import attacked_form
+from bench.measure.transfer import MatrixUnit
 from bench.measure.weights import TrainedWeights
 from bench.running.devices import full_float32
 from bench.running.estimate.timing import Work, seconds_per_image
@@ -72,13 +73,13 @@ def attack_passes(attack: Attack, members: int, classes: int) -> Passes:
 
 def unit_passes(unit: ChunkedUnit) -> Passes | None:
     """On average over its images; None for a plug-in or an attack of ART's."""
-    members = unit.subject.members
+    members = unit.spec.members
     match unit:
         case AttackUnit():
             attack = unit.method.build()
             if not unit.method.origin.builtin or unit.method.name.startswith("art:"):
                 return None
-            passes = attack_passes(attack, members, unit.subject.classes)
+            passes = attack_passes(attack, members, unit.spec.classes)
             never_stops = isinstance(attack, FGSM | CarliniWagner | SurrogateSPSA)
             share = 1.0 if never_stops and not unit.after else SURVIVING
             return Passes(share * passes.forward + members, share * passes.gradient)
@@ -101,8 +102,8 @@ class AttackTimes:
         return unit.count * (passes.forward * forward + passes.gradient * gradient)
 
     def _seconds_per_pass(self, unit: ChunkedUnit) -> tuple[float, float]:
-        subject, weights = unit.subject, unit.subject.weights
-        shape, classes = subject.facts.shape, subject.classes
+        spec, weights = unit.spec, unit.spec.weights
+        shape, classes = spec.facts.shape, spec.classes
         arch = weights.units[0].setup.arch if isinstance(weights, TrainedWeights) else None
         key = (arch or weights.key, shape, unit.count)
         if key not in self._rates:
@@ -111,12 +112,12 @@ class AttackTimes:
         return self._rates[key]
 
     def _measure(self, members: Sequence[nn.Module], unit: ChunkedUnit) -> tuple[float, float]:
-        subject, device = unit.subject, self.device
-        target = attacked_form(members, subject.rule, subject.classes).to(device)
-        sample = torch.rand(1, *subject.facts.shape, device=device)
+        spec, device = unit.spec, self.device
+        target = attacked_form(members, spec.rule, spec.classes).to(device)
+        sample = torch.rand(1, *spec.facts.shape, device=device)
         chunk = min(chunk_size(members[0].to(device).eval(), sample), unit.count)
         batch = max(1, int(chunk * SURVIVING))
-        x = torch.rand(batch, *subject.facts.shape, device=device)
+        x = torch.rand(batch, *spec.facts.shape, device=device)
 
         def forward(images: int) -> Work:
             return lambda: target(x[:images])

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench.measure import chunk_size
+from bench.measure import chunked
 from bench.store.cache import Store
 from tests.bench.faults import scenario
 
@@ -16,7 +16,7 @@ def note_saves(patch):
         save(self, path, *rest)
         saves[f"{path.parent.name}/{path.name}"] += 1
 
-    patch.setattr(chunk_size, "MAX_CHUNK", scenario.CHUNK)
+    patch.setattr(chunked, "MAX_CHUNK", scenario.CHUNK)
     patch.setattr(Store, "save", noted)
     return saves
 

@@ -21,11 +21,11 @@ PATIENCE_SECONDS = 300
 CHILD = """
 import os, resource, torch
 from bench.cli import main
-from bench.measure import chunk_size
+from bench.measure import chunked
 from bench.store.cache import Store
 
 torch.set_num_threads(threads)
-chunk_size.MAX_CHUNK = chunk
+chunked.MAX_CHUNK = chunk
 if size_limit:
     resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, size_limit))
 for stream in (1, 2):

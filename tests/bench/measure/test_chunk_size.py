@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from bench.measure.chunk_size import chunk_size
+from bench.measure.chunked import chunk_size
 from bench.models.architecture import Architecture
 
 

@@ -34,20 +34,20 @@ def test_studies_share_their_members_even_when_scaled(planned):
 def test_other_data_gets_its_own_budgets_and_thresholds_and_the_study_says_so(planned):
     files = shipped_files(["figure6", "table10"])
     (figure, table), plan = planned(*files, preset="smoke", dataset="digits")
-    thresholds = [evaluation.subject.settings["tau2"] for evaluation in plan[:6]]
+    thresholds = [evaluation.spec.settings["tau2"] for evaluation in plan[:6]]
     assert thresholds == ["43.3%", "56.7%", "70%", "76%", "80%", "85%"]
     assert figure.notes == [
         "Scaled: the smoke preset; 1 of its 5 seeds; digits in place of cifar10 and cifar100; "
         "ε = 0.1 for 0.01; fdt.tau2 scaled to digits."
     ]
-    assert plan[-1].subject.settings["eps"] == table.blocks[0].measures[-1].eps
-    assert plan[-1].subject.settings["eps"] == pytest.approx(80 / 255)
+    assert plan[-1].spec.settings["eps"] == table.blocks[0].measures[-1].eps
+    assert plan[-1].spec.settings["eps"] == pytest.approx(80 / 255)
 
 
 def test_one_of_a_studys_own_datasets_is_kept_as_written(planned):
     (study,), plan = planned(*shipped_files(["figure6"]), dataset="CIFAR-100", seeds=0)
     assert {entry.written.dataset for entry in study.blocks[0].entries} == {"cifar100"}
-    assert [each.subject.settings["tau2"] for each in plan] == [0.4, 0.6, 0.8, 1.0, 1.2, 1.6]
+    assert [each.spec.settings["tau2"] for each in plan] == [0.4, 0.6, 0.8, 1.0, 1.2, 1.6]
 
 
 def test_a_copy_is_the_shipped_file_and_overwrites_nothing(cli):

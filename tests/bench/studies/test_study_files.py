@@ -108,7 +108,7 @@ def test_a_setting_goes_only_where_it_applies(planned):
     (block,) = study.blocks
     assert columns(block) == ["vanilla", "fdt-random (sigma=0.1)", "fdt-random (sigma=0.289)"]
     assert [m.detail for m in block.measures if m.method == "pgd"] == ["", "steps=100"]
-    assert [each.subject.settings.get("sigma") for each in plan] == [None, 0.1, 0.289]
+    assert [each.spec.settings.get("sigma") for each in plan] == [None, 0.1, 0.289]
 
 
 def test_variants_are_labelled_and_first_seeds_come_first(planned):
@@ -125,8 +125,8 @@ def test_variants_are_labelled_and_first_seeds_come_first(planned):
         seeds = 0
         attack = "cw" """
     )
-    subjects = [evaluation.subject for evaluation in plan]
-    assert [(s.seed, s.label, s.settings["allocation"], s.settings["sigma"]) for s in subjects] == [
+    specs = [evaluation.spec for evaluation in plan]
+    assert [(s.seed, s.label, s.settings["allocation"], s.settings["sigma"]) for s in specs] == [
         (seed, *variant, 0.1)
         for seed in (0, 1)
         for variant in (("fdt-hybrid", "round-robin"), ("no allocation", "none"))
@@ -138,7 +138,7 @@ def test_variants_are_labelled_and_first_seeds_come_first(planned):
 def test_a_flag_wins_over_a_setting_unless_the_study_varies_it(planned):
     text = 'defense = "fdt-random"\nattack = "clean"\n'
     (study,), (only,) = planned(text + "set.fdt-random.sigma = 0.1", settings={"fdt.sigma": "0.2"})
-    assert only.subject.settings["sigma"] == 0.2
+    assert only.spec.settings["sigma"] == 0.2
     assert "fdt.sigma=0.2" in study.notes[0]
     with pytest.raises(InputError, match=r"varies fdt\.sigma"):
         planned(text + "sweep.fdt.sigma = [0.1, 0.3]", settings={"fdt-random.sigma": "0.2"})
@@ -149,7 +149,7 @@ def test_a_flag_wins_over_a_setting_unless_the_study_varies_it(planned):
 def test_epochs_follow_the_same_order_as_other_settings(planned):
     def epochs(text, **flags):
         _, plan = planned(f'defense = "vanilla"\nattack = "clean"\nepochs = 5\n{text}', **flags)
-        return [each.subject.weights.needs[0].recipe.epochs for each in plan]
+        return [each.spec.weights.needs[0].recipe.epochs for each in plan]
 
     assert epochs("[[variant]]\n[[variant]]\nsweep.train.epochs = [2, 3]") == [5, 2, 3]
     assert epochs("", settings={"train.epochs": "7"}) == epochs("", epochs=7) == [7]
@@ -171,10 +171,10 @@ def test_paths_start_at_the_study_and_are_stored_without_this_machine(
     np.savez(folder / "own.npz", x_train=x, y_train=y, x_test=x, y_test=y)
     (folder / "s.toml").write_text('defense = "mine.py:Mine"\ndataset = "own.npz"')
     (study,), (only,) = planned(folder / "s.toml")
-    command = only.subject.command
+    command = only.spec.command()
     assert Path(command[command.index("--dataset") + 1]).samefile(folder / "own.npz")
     assert str(tmp_path) not in shlex.join(command) + study.model_dump_json()
 
     monkeypatch.setenv("HOME", str(folder))
     _, (only,) = planned('defense = "~/mine.py:Mine"\ndataset = "~/own.npz"')
-    assert {"~/mine.py:Mine", "~/own.npz"} <= set(only.subject.command)
+    assert {"~/mine.py:Mine", "~/own.npz"} <= set(only.spec.command())

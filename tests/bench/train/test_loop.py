@@ -156,7 +156,7 @@ def test_members_and_prerequisites_are_shared_where_they_are_the_same():
 
 
 def test_the_cost_includes_the_prerequisites(store):
-    weights = plan("fdt-released").subject.weights
+    weights = plan("fdt-released").spec.weights
     complete(weights.needs, store)
     cost, unit = weights.training(store), weights.needs[0]
     needed = [*(unit.warm_start[0] for unit in weights.needs), unit.precomputed[0].surrogate]

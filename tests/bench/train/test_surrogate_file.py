@@ -19,7 +19,7 @@ def save_network(path, seed):
 
 
 def ensemble(path):
-    return plan("fdt-hybrid", {"fdt.surrogate": str(path)}).subject
+    return plan("fdt-hybrid", {"fdt.surrogate": str(path)}).spec
 
 
 def test_the_file_is_the_surrogate(tmp_path):

@@ -26,7 +26,7 @@ class Verdict:
     """N×M: which members are right."""
 
 
-class Judge:
+class Scorer:
     def __init__(
         self, members: Sequence[nn.Module], rule: str | Combiner, classes: int, sample: Tensor
     ) -> None:

@@ -1,4 +1,4 @@
-"""The measurements: clean scores, one attack, the transfer matrix, and the probe."""
+"""The units that score images: as they are, and as one attack proposes them."""
 
 import math
 from collections.abc import Sequence
@@ -8,40 +8,34 @@ import torch
 from torch import Tensor
 
 from attacks.contract import Attack, Norm, Problem, Proposal
-from attacks.probe import probe
 from attacks.target import Target
-from attacks.transfer_matrix import PairwiseTransfer
 from bench.config.settings import as_json
 from bench.measure.chunked import ChunkedUnit, Columns, Work
-from bench.measure.judge import attacked_form, check_proposal
+from bench.measure.scoring import attacked_form, check_proposal
 from bench.measure.weights import TrainedWeights
 from bench.plugins.methods import Method
+from bench.store.cache import Store
 from bench.store.units import Unit
 from reports.records import Settings
 
 SAMPLES_KEPT = 4
-PROBED_IMAGES = 64
 
 
 @dataclass(frozen=True, eq=False)
 class CleanUnit(ChunkedUnit):
     @property
     def title(self) -> str:
-        return f"score {self.subject.title} on {self.count} clean images"
-
-    @property
-    def needs(self) -> Sequence[Unit]:
-        return self.subject.weights.needs
+        return f"score {self.spec.title} on {self.count} clean images"
 
     def begin(self, work: Work) -> Columns:
         return {
             "eligible": torch.ones(self.count, dtype=torch.bool),
             "predicted": torch.zeros(self.count, dtype=torch.int64),
-            "member_hits": torch.zeros(self.count, self.subject.members, dtype=torch.bool),
+            "member_hits": torch.zeros(self.count, self.spec.members, dtype=torch.bool),
         }
 
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
-        verdict = work.judge.score(*work.images.batch(rows, work.context.device))
+        verdict = work.scorer.score(*work.batch(rows))
         columns["predicted"][rows] = verdict.predicted
         columns["member_hits"][rows] = verdict.member_hits
 
@@ -62,7 +56,7 @@ class AttackUnit(ChunkedUnit):
     def title(self) -> str:
         budget = "" if self.eps is None else f" at {self.eps:.4g}"
         survivors = " (survivors)" if self.after else ""
-        return f"{self.method.name}{budget} on {self.subject.title}{survivors}"
+        return f"{self.method.name}{budget} on {self.spec.title}{survivors}"
 
     @property
     def needs(self) -> Sequence[Unit]:
@@ -95,26 +89,26 @@ class AttackUnit(ChunkedUnit):
             "distance": torch.zeros(self.count),
             "late": torch.zeros(self.count, dtype=torch.bool),
             "kept_rows": torch.zeros(0, dtype=torch.int64),
-            "kept_images": torch.zeros(0, *self.subject.facts.shape),
+            "kept_images": torch.zeros(0, *self.spec.facts.shape),
         }
 
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
-        x, y = work.images.batch(rows, work.context.device)
+        x, y = work.batch(rows)
         problem = Problem(
-            model=work.judge.target,
+            model=work.scorer.target,
             x=x.clone(),
             y=y.clone(),
             eps=math.inf if self.eps is None else self.eps,
             norm=self.norm,
-            seeds=self.subject.image_seeds(work.images, rows),
+            seeds=self.image_seeds(work, rows),
             held_out=[self._source(ensemble, work) for ensemble in self.held_out],
         )
         answer = self.method.build().run(problem)
         proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
         proposed = check_proposal(proposal.images, x, problem)
-        verdict = work.judge.score(proposed, y)
+        verdict = work.scorer.score(proposed, y)
 
-        work.info.add(proposal.findings)
+        work.notes.add(proposal.findings)
         columns["predicted"][rows] = verdict.predicted
         columns["member_hits"][rows] = verdict.member_hits
         columns["distance"][rows] = (proposed - x).flatten(1).norm(dim=1).cpu()
@@ -124,65 +118,11 @@ class AttackUnit(ChunkedUnit):
         columns["kept_rows"] = torch.cat([columns["kept_rows"], rows[broken]])[:kept]
         columns["kept_images"] = torch.cat([columns["kept_images"], proposed.cpu()[broken]])[:kept]
 
+    def kept_images(self, store: Store) -> dict[int, Tensor]:
+        """The broken images that it kept, by row."""
+        _, columns = self.read(store)
+        return dict(zip(columns["kept_rows"].tolist(), columns["kept_images"], strict=True))
+
     def _source(self, ensemble: TrainedWeights, work: Work) -> Target:
         members = ensemble.members(work.context.store)
-        return attacked_form(members, "softmax", self.subject.classes).to(work.context.device)
-
-
-@dataclass(frozen=True, eq=False)
-class MatrixUnit(ChunkedUnit):
-    clean: CleanUnit
-    attack: PairwiseTransfer
-    eps: float
-    norm: Norm
-
-    @property
-    def title(self) -> str:
-        return f"transfer matrix of {self.subject.title}"
-
-    @property
-    def needs(self) -> Sequence[Unit]:
-        return [self.clean]
-
-    def identity(self) -> object:
-        return [super().identity(), as_json(self.attack), self.attack.version, self.eps, self.norm]
-
-    def begin(self, work: Work) -> Columns:
-        size = self.subject.members
-        return {
-            "eligible": self.clean.read(work.context.store)[1]["member_hits"].all(1),
-            "fooled": torch.zeros(self.count, size, size, dtype=torch.bool),
-        }
-
-    def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
-        x, y = work.images.batch(rows, work.context.device)
-        seeds = self.subject.image_seeds(work.images, rows)
-        problem = Problem(work.judge.target, x, y, self.eps, self.norm, seeds)
-        columns["fooled"][rows] = self.attack.fooled(problem).permute(2, 0, 1).cpu()
-
-
-@dataclass(frozen=True, eq=False)
-class ProbeUnit(ChunkedUnit):
-    """Looks for masked gradients, and measures the members."""
-
-    @property
-    def title(self) -> str:
-        return f"probe {self.subject.title}"
-
-    @property
-    def needs(self) -> Sequence[Unit]:
-        return self.subject.weights.needs
-
-    def begin(self, work: Work) -> Columns:
-        return {"eligible": torch.ones(self.count, dtype=torch.bool)}
-
-    def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
-        x, y = work.images.batch(rows, work.context.device)
-        found = probe(work.judge.target, x, y, self.subject.image_seeds(work.images, rows))
-        work.info.add(found.findings)
-        before = int(rows[0])  # Large images come in several chunks: keep a running mean.
-        for name, value in found.measures.items():
-            earlier = work.info.measures.get(name, value)
-            work.info.measures[name] = earlier + (value - earlier) * len(rows) / (
-                before + len(rows)
-            )
+        return attacked_form(members, "softmax", self.spec.classes).to(work.context.device)

@@ -1,0 +1,244 @@
+"""Accuracy: on clean images, under one attack, and in the worst case over several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attacks.contract import Attack
+from attacks.findings import unconverged
+from bench.measure.chunked import ChunkedUnit, Columns, UnitNotes
+from bench.measure.contract import Row
+from bench.measure.outcomes import SAMPLES_KEPT, AttackUnit, CleanUnit
+from bench.measure.protocol import Protocol
+from bench.measure.weights import TrainedWeights
+from bench.plan.spec import EnsembleSpec
+from bench.plugins.methods import Method
+from bench.store.cache import Store, write_arrays
+from bench.train.ensemble_units import vanilla_member
+from reports import records
+from reports.records import Flag, Result, Settings
+from reports.records.sealed import digest, write_sealed
+
+FEWEST_IMAGES = 20
+CHANCE_MARGIN = 0.1
+
+
+@dataclass(frozen=True)
+class Accuracy(Row):
+    """Clean accuracy with no attacks, an attack's with one, and the worst case with a suite."""
+
+    name: ClassVar[str] = records.CLEAN
+
+    spec: EnsembleSpec
+    clean: CleanUnit
+    attacks: tuple[AttackUnit, ...] = ()
+    suite: str | None = None
+    suite_name: str | None = None
+    """What `--attack` takes for a named suite."""
+
+    @classmethod
+    def plan(cls, spec: EnsembleSpec, protocol: Protocol) -> Sequence["Accuracy"]:
+        full = [
+            _attack_unit(spec, protocol, method, eps, protocol.count_for([method]))
+            for method in protocol.methods
+            for eps in protocol.budgets_for([method])
+        ]
+        rows = [cls(spec, CleanUnit(spec, protocol.count))]
+        rows += [cls(spec, unit.clean, (unit,)) for unit in full]
+        for suite, methods in protocol.suites.items():
+            count, name = protocol.count_for(methods), f"{suite.name}-v{suite.version}"
+            for eps in protocol.budgets_for(methods):
+                stages: list[AttackUnit] = []
+                for method in methods:
+                    # A full run stands in only where it gives each image the same outcome.
+                    whole = (u for u in full if u.method == method and u.eps == eps)
+                    reused = next(whole, None) if method.build().batch_independent else None
+                    stages.append(
+                        reused or _attack_unit(spec, protocol, method, eps, count, stages)
+                    )
+                rows.append(cls(spec, CleanUnit(spec, count), tuple(stages), name, suite.name))
+        for eps in [] if protocol.suites else protocol.budgets:
+            if units := sorted((u for u in full if u.eps == eps), key=lambda u: u.method.name):
+                clean = CleanUnit(spec, min(unit.count for unit in units))
+                rows.append(cls(spec, clean, tuple(units), "+".join(u.method.name for u in units)))
+        return rows
+
+    @property
+    def methods(self) -> Sequence[Method[Attack]]:
+        return [unit.method for unit in self.attacks]
+
+    @property
+    def typed(self) -> str:
+        return self.suite_name or ",".join(m.origin.typed for m in self.methods) or self.name
+
+    @property
+    def units(self) -> Sequence[ChunkedUnit]:
+        return [self.clean, *self.attacks]
+
+    @cached_property
+    def key(self) -> str:
+        # Not the units' keys: a suite is the same whether it ran as a cascade or in full.
+        attacks = [[unit.method.identity, [e.key for e in unit.held_out]] for unit in self.attacks]
+        return digest([self.clean.key, attacks])
+
+    @cached_property
+    def names(self) -> list[str]:
+        classes = self.spec.classes
+        return [
+            unit.method.name + unit.method.build().name_suffix(classes) for unit in self.attacks
+        ]
+
+    @cached_property
+    def asked(self) -> dict[str, Any]:
+        methods = self.methods
+        shortened = any(method.build().shortened for method in methods)
+        settings: Settings = {}
+        attack = method_name = records.CLEAN
+        if self.suite:
+            attack = method_name = records.WORST_CASE
+            settings = {unit.method.name: unit.settings for unit in self.attacks}
+        elif methods:
+            attack, method_name, settings = self.names[0], methods[0].name, self.attacks[0].settings
+        return {
+            "attack": attack,
+            "method": method_name,
+            "suite": self.suite and self.suite + ("-short" if shortened else ""),
+            "eps": self.attacks[0].eps if methods else None,
+            "norm": self.attacks[0].norm if methods else None,
+            "settings": settings,
+            "changed": {key: value for method in methods for key, value in method.changed.items()},
+            "shortened": shortened,
+        }
+
+    def record(self, store: Store) -> Result:
+        images = self.clean.images()
+        clean_notes, clean = self.clean.read(store)
+        stages = [unit.read(store) for unit in self.attacks]
+        right = clean["predicted"] == images.labels
+        predicted, broken_by = clean["predicted"].clone(), {}
+        for name, (_, columns) in zip(self.names, stages, strict=True):
+            attacked = columns["predicted"][: len(predicted)]
+            fell = (predicted == images.labels) & (attacked != images.labels)
+            predicted[fell], broken_by[name] = attacked[fell], int(fell.sum())
+        survived = predicted == images.labels
+        marks = (records.NOT_ATTEMPTED, records.BROKEN, records.SURVIVED)
+        last = stages[-1][1] if stages else clean
+        distances = last["distance"][right & ~survived] if self._unbounded else torch.zeros(0)
+        methods = self.methods
+        return Result(
+            **self.common_fields([notes for notes, _ in stages] or [clean_notes]),
+            black_box=bool(methods) and all(method.build().black_box for method in methods),
+            sampling=images.sampling,
+            indices=images.indices,
+            labels=images.labels.tolist(),
+            predicted=predicted.tolist(),
+            outcomes="".join(marks[level] for level in (right.int() + survived).tolist()),
+            member_correct=[] if self.suite else last["member_hits"].sum(0).tolist(),
+            broken_by=broken_by if self.suite else {},
+            distortion=float(distances.quantile(0.5)) if len(distances) else None,
+            flags=_attack_flags(stages) if stages else _near_chance(right, images.labels),
+            citations=list(
+                dict.fromkeys(entry for method in methods for entry in method.citations)
+            ),
+        )
+
+    def is_stored(self, store: Store) -> bool:
+        everything, samples = self._image_paths(store)
+        if self._keeps_images and (not everything.exists() or store.has_damaged_arrays(everything)):
+            return False
+        return super().is_stored(store) and not store.has_damaged_arrays(samples)
+
+    def publish(self, store: Store) -> None:
+        result = self.record(store)
+        if self.attacks:
+            self._write_images(result, store)
+        write_sealed(self.path(store), result)
+
+    def _write_images(self, result: Result, store: Store) -> None:
+        broken: dict[int, Tensor] = {}
+        for unit in self.attacks:  # Of several attacks' images, the first one's is kept.
+            broken = unit.kept_images(store) | broken
+        shown = sorted(row for row in broken if row < result.images)[:SAMPLES_KEPT]
+        images = self.clean.images()
+
+        def arrays(rows: list[int]) -> dict[str, np.ndarray]:
+            clean, _ = images.batch(torch.tensor(rows), torch.device("cpu"))
+            adversarial = [broken.get(row, image) for row, image in zip(rows, clean, strict=True)]
+            return {
+                "indices": np.array(result.indices)[rows],
+                "clean": clean.numpy(),
+                "adversarial": torch.stack(adversarial).numpy(),
+            }
+
+        everything, samples = self._image_paths(store)
+        for earlier in (everything, samples):
+            earlier.unlink(missing_ok=True)  # They may be of other weights.
+        if self._keeps_images:
+            more = {"labels": np.array(result.labels), "predicted": np.array(result.predicted)}
+            write_arrays(everything, arrays(list(range(result.images))) | more)
+        if shown:
+            write_arrays(samples, arrays(shown))
+
+    def _image_paths(self, store: Store) -> tuple[Path, Path]:
+        name = f"{self.id}.npz"
+        return store.layout.adversarial / name, store.layout.samples / name
+
+    @property
+    def _keeps_images(self) -> bool:
+        return any(unit.keep_images for unit in self.attacks)
+
+    @property
+    def _unbounded(self) -> bool:
+        return any(unit.eps is None for unit in self.attacks)
+
+
+def _attack_unit(
+    spec: EnsembleSpec,
+    protocol: Protocol,
+    method: Method[Attack],
+    eps: float | None,
+    count: int,
+    after: Sequence[AttackUnit] = (),
+) -> AttackUnit:
+    attack, clean = method.build(), CleanUnit(spec, count)
+    norm = protocol.norm if attack.bounded else attack.norms[0]
+    sizes = attack.held_out()
+    held_out = tuple(
+        TrainedWeights(
+            tuple(vanilla_member(spec.held_out, "held-out", i) for i in range(end - size, end))
+        )
+        for size, end in zip(sizes, accumulate(sizes), strict=True)
+    )
+    keep = protocol.keep_images
+    return AttackUnit(spec, count, clean, method, eps, norm, held_out, tuple(after), keep)
+
+
+def _attack_flags(stages: Sequence[tuple[UnitNotes, Columns]]) -> list[Flag]:
+    for notes, columns in stages:
+        if finding := unconverged(int(columns["late"].sum()), int(columns["eligible"].sum())):
+            notes.add([finding])
+    return list({flag.code: flag for notes, _ in stages for flag in notes.flags}.values())
+
+
+def _near_chance(right: Tensor, labels: Tensor) -> list[Flag]:
+    accuracy = float(right.float().mean())
+    chance = int(labels.bincount().max()) / len(labels)
+    ceiling = min(chance + CHANCE_MARGIN * (1 - chance), 3 * chance)
+    if len(labels) < FEWEST_IMAGES or accuracy > ceiling:
+        return []
+    return [
+        Flag(
+            code="near-chance",
+            message=f"Clean accuracy is {accuracy:.0%}, and always naming the commonest class "
+            f"would give {chance:.0%}, so the robust accuracies say little.",
+            advice="For given weights, check the normalisation (--mean, --std) and the order of "
+            "the labels. For a model trained here, train for longer or change the learning rate.",
+        )
+    ]

@@ -1,0 +1,69 @@
+"""What a request resolves to before any ensemble is named: preset, data, recipe and attacks."""
+
+from typing import Any
+
+from bench.config.options import Decides
+from bench.config.presets import Preset
+from bench.config.request import EvalRequest, TrainRequest
+from bench.config.settings import SettingLayers
+from bench.data import DataSource, describe, pin
+from bench.measure.evaluation import MEASUREMENTS, Evaluation
+from bench.measure.protocol import Protocol
+from bench.models.architecture import Architecture
+from bench.plan.spec import EnsembleSpec
+from bench.train.train_unit import TrainingSetup
+from defenses.recipe import Recipe
+from reports.records import Flag
+
+SEEN_IN_TRAINING = Flag(
+    code="seen-in-training",
+    message="--split val attacks images from the training set, and given weights were most "
+    "likely trained on them, so these accuracies are too high.",
+    advice="Use them only to choose between settings, and report the test split.",
+)
+
+
+class ResolvedRequest:
+    def __init__(
+        self, request: TrainRequest | EvalRequest, preset: Preset, *, need_data: bool
+    ) -> None:
+        """Without `need_data`, an absent dataset is planned from its official facts."""
+        self.request, self.preset = request, preset
+        self.source = DataSource(
+            request.dataset, request.data_dir, request.split, request.image_size
+        )
+        if need_data:
+            self.source = pin(self.source)
+        self.facts = facts = describe(self.source)
+        augmentation = {"train.crop_padding": facts.crop_padding, "train.flip": facts.flip}
+        defaults = [preset.set, augmentation, facts.settings, preset.datasets.get(facts.name, {})]
+        self.layers = SettingLayers(defaults, request.settings)
+        self.training = self.layers.resolve(Recipe, ["train"])
+        self.recipe = Recipe(**self.training.values)
+        self.protocol = Protocol(request, preset, facts, self.layers, MEASUREMENTS)
+
+    def setup(self, arch: Architecture, seed: int) -> TrainingSetup:
+        return TrainingSetup(self.source, self.facts, arch, self.recipe, seed)
+
+    def evaluation(
+        self, options: dict[str, Any], held_out: Architecture, **fields: Any
+    ) -> Evaluation:
+        """`options` narrow the request to one ensemble, and `fields` complete its spec."""
+        request = self.request
+        chosen = request.chosen(Decides.VALUE, Decides.SPEC)
+        shared = {"dataset": request.dataset, "preset": self.preset.name}
+        spec = EnsembleSpec(
+            asked_by=type(request),
+            options=_in_reading_order(chosen | shared | options),
+            source=self.source,
+            facts=self.facts,
+            # The attacker's ensembles are the same for every defense and seed.
+            held_out=self.setup(held_out, seed=0),
+            **{"preset": self.preset.name, **fields},
+        )
+        return Evaluation.of(spec, self.protocol)
+
+
+def _in_reading_order(options: dict[str, Any]) -> dict[str, Any]:
+    first = ("models", "defenses", "dataset", "preset")
+    return {name: options[name] for name in first if name in options} | options
