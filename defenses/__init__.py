@@ -1,12 +1,15 @@
 """Training methods for ensembles. Internal: the public API is `bench`."""
 
-from defenses.adp import Adp
+from defenses.adp import Adp, AdpAt
 from defenses.defense import Defense
-from defenses.dverge import Dverge
+from defenses.dverge import Dverge, DvergeAt
 from defenses.fdt.variants import FdtHybrid, FdtRandom, FdtReleased, FdtTarget
 from defenses.gal import Gal
+from defenses.hat import Hat
+from defenses.igat import Igat
 from defenses.n_fgsm import NFgsm
 from defenses.pgd_at import PgdAt
+from defenses.trades import Trades
 from defenses.trs import Trs
 from defenses.vanilla import GaussianNoise, Vanilla
 
@@ -24,4 +27,9 @@ DEFENSES: dict[str, type[Defense]] = {
     "gaussian-noise": GaussianNoise,
     "pgd-at": PgdAt,
     "n-fgsm": NFgsm,
+    "trades": Trades,
+    "hat": Hat,
+    "adp-at": AdpAt,
+    "dverge-at": DvergeAt,
+    "igat": Igat,
 }

@@ -1,4 +1,4 @@
-"""ADP: L = Σ CE_m − α·H(mean p_m) − β·log det(QQᵀ + 10⁻⁶ I)."""
+"""ADP: L = Σ CE_m − α·H(mean p_m) − β·log det(QQᵀ + 10⁻⁶ I), and ADP with adversarial training."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from attacks.combiners import log_mean_softmax
-from attacks.settings import NonNegative
-from defenses.defense import Defense
-from defenses.gradients import require_pairs
+from attacks.settings import Count, NonNegative, Share
+from defenses.defense import Defense, Tradeoff
+from defenses.gradients import pgd, require_pairs
 from defenses.inputs import Batch, Task
 
 RIDGE = 1e-6
@@ -33,6 +33,9 @@ class Adp(Defense):
     beta: NonNegative = 0.5
     """The weight of the log-determinant."""
 
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("alpha", self.alpha)
+
     def check(self, task: Task) -> None:
         require_pairs(task)
         if task.members > task.classes - 1:
@@ -48,6 +51,32 @@ class Adp(Defense):
         log_mean = log_mean_softmax(logits)
         entropy = -(log_mean.exp() * log_mean).sum(-1).mean()
         return cross_entropy - self.alpha * entropy - self.beta * log_diversity(logits, batch.y)
+
+
+@dataclass(frozen=True)
+class AdpAt(Adp):
+    """ADP, plus every member's cross-entropy on PGD images made against the ensemble."""
+
+    eps: Share = 8 / 255
+    """The L∞ budget of the PGD."""
+    steps: Count = 10
+    """Its sign steps, of 2.5·eps/steps, from a random start."""
+    fade_in: Share = 0.0
+    """The share of training over which that budget grows from 0."""
+
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("eps", self.eps)
+
+    def loss(self, members: Sequence[nn.Module], batch: Batch) -> Tensor:
+        eps = self.eps * batch.faded_in(self.fade_in)
+        adversarial = pgd(members, batch.x, batch.y, eps=eps, steps=self.steps, eval_mode=False)
+        clean = super().loss(members, batch)
+        logits = torch.stack([member(adversarial) for member in members])
+        return clean + self.adversarial_loss(logits, batch.y)
+
+    def adversarial_loss(self, logits: Tensor, y: Tensor) -> Tensor:
+        """The loss on the PGD images, from the members' M×N×k `logits` and the labels `y`."""
+        return torch.stack([F.cross_entropy(z, y) for z in logits]).sum()
 
 
 def log_diversity(logits: Tensor, y: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from attacks.geometry import sign_ascent
 from attacks.settings import Count, Positive, Share
 from attacks.transfer import DVERGE
-from defenses.defense import Defense
-from defenses.gradients import require_pairs
+from defenses.defense import Defense, Tradeoff
+from defenses.gradients import pgd, require_pairs
 from defenses.inputs import Batch, Task
 from defenses.layers import count_layers, features
 from defenses.recipe import Recipe
@@ -34,6 +34,9 @@ class Dverge(Defense):
     """Training steps until another layer is drawn; 0 means an epoch."""
     lr: Positive = 0.1
     """SGD's first learning rate."""
+
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("eps", self.eps)
 
     def check(self, task: Task) -> None:
         require_pairs(task)
@@ -72,3 +75,25 @@ class Dverge(Defense):
             steps=self.steps,
             momentum=1.0,
         )
+
+
+@dataclass(frozen=True)
+class DvergeAt(Dverge):
+    """DVERGE, plus each member's cross-entropy on PGD images made against itself."""
+
+    at_eps: Share = 8 / 255
+    """The L∞ budget of the PGD."""
+    at_steps: Count = 10
+    """Its sign steps, of 2.5·at_eps/at_steps, from a random start."""
+    fade_in: Share = 0.0
+    """The share of training over which its budget grows from 0."""
+
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("at_eps", self.at_eps)
+
+    def loss(self, members: Sequence[nn.Module], batch: Batch) -> Tensor:
+        eps, total = self.at_eps * batch.faded_in(self.fade_in), super().loss(members, batch)
+        for member in members:
+            images = pgd(member, batch.x, batch.y, eps=eps, steps=self.at_steps, eval_mode=False)
+            total = total + F.cross_entropy(member(images), batch.y)
+        return total

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from attacks.settings import NonNegative, Share
-from defenses.defense import Defense
+from defenses.defense import Defense, Tradeoff
 from defenses.gradients import losses_and_gradients, pairwise_cosines, require_pairs
 from defenses.inputs import Batch, Task
 from defenses.recipe import Recipe
@@ -31,6 +31,9 @@ class Gal(Defense):
     """The Gaussian noise on half of the images."""
     relu_slope: Share = 0.1
     """The leaky ReLU's slope, which lets the second derivative through."""
+
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("weight", self.weight)
 
     def check(self, task: Task) -> None:
         require_pairs(task)

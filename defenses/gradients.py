@@ -1,18 +1,54 @@
 """Members' gradients with respect to the image, which several losses are made of."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from attacks.combiners import log_mean_softmax
+from attacks.geometry import jitter, sign_ascent
 from defenses.batch_norm import ClosedFormBatchNorm
 from defenses.inputs import Task
 
 # Below this length a gradient has no direction worth training on.
 SHORTEST_GRADIENT = 1e-8
+
+
+def pgd(
+    members: nn.Module | Sequence[nn.Module],
+    x: Tensor,
+    y: Tensor,
+    *,
+    eps: float,
+    steps: int = 10,
+    step_size: float | None = None,
+    eval_mode: bool = True,
+) -> Tensor:
+    """Adversarial images to train on: L∞ PGD on the cross-entropy, from a random start.
+
+    Args:
+        members: One network from images to logits, or a list, whose mean softmax is attacked.
+        x: N×C×H×W images in [0, 1].
+        y: Their labels.
+        eps: The L∞ budget.
+        steps: The number of sign steps.
+        step_size: The size of each; by default 2.5·eps/steps.
+        eval_mode: Whether the search runs in eval mode, and so leaves batch norm's statistics
+            alone. If False, the networks stay in the mode that they are in.
+    """
+    networks = list(members) if isinstance(members, Sequence | nn.ModuleList) else [members]
+
+    def objective(near: Tensor) -> Tensor:
+        logits = [network(near) for network in networks]
+        scores = logits[0] if len(logits) == 1 else log_mean_softmax(torch.stack(logits))
+        return F.cross_entropy(scores, y, reduction="sum")
+
+    size = 2.5 * eps / steps if step_size is None else step_size
+    with evaluating(*networks) if eval_mode else nullcontext():
+        return sign_ascent(objective, x, eps=eps, step_size=size, steps=steps, start=jitter(x, eps))
 
 
 def losses_and_gradients(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from defenses.recipe import derive_seed
 
@@ -85,6 +85,14 @@ class Batch:
     """The share of training that is done, from 0 to 1."""
     another: Callable[[], Tensor]
     """Gives an independent batch of augmented images, of the same size."""
+    frozen: nn.Module | None = None
+    """The network that `Defense.frozen_network` named, in eval mode, from images to logits."""
+    extras: nn.Module | None = None
+    """What `Defense.make_extras` returned."""
+    preprocessor: nn.Module | None = None
+    """What `Defense.make_preprocessor` returned, if the defense is joint."""
+    combiner: nn.Module | None = None
+    """What `Defense.make_combiner` returned, if the defense is joint."""
 
     def faded_in(self, share: float) -> float:
         """A factor that grows from 0 to 1 over the first `share` of training."""

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from attacks.geometry import jitter
 from attacks.settings import NonNegative, Share
+from defenses.defense import Tradeoff
 from defenses.inputs import Batch
 from defenses.vanilla import Vanilla
 
@@ -31,6 +32,9 @@ class NFgsm(Vanilla):
     """The bound of the uniform noise, as a multiple of eps."""
     fade_in: Share = 0.0
     """The share of training over which eps grows from 0."""
+
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("eps", self.eps)
 
     def loss(self, members: Sequence[nn.Module], batch: Batch) -> Tensor:
         (member,) = members

@@ -7,10 +7,10 @@ from typing import ClassVar
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.geometry import jitter, sign_ascent
 from attacks.gradient import MADRY
 from attacks.settings import Count, Share
-from defenses.gradients import evaluating
+from defenses.defense import Tradeoff
+from defenses.gradients import pgd
 from defenses.inputs import Batch
 from defenses.vanilla import Vanilla
 
@@ -28,16 +28,11 @@ class PgdAt(Vanilla):
     fade_in: Share = 0.0
     """The share of training over which the budget grows from 0."""
 
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("eps", self.eps)
+
     def loss(self, members: Sequence[nn.Module], batch: Batch) -> Tensor:
         (member,) = members
         eps = self.eps * batch.faded_in(self.fade_in)
-        with evaluating(member):
-            adversarial = sign_ascent(
-                lambda x: F.cross_entropy(member(x), batch.y, reduction="sum"),
-                batch.x,
-                eps=eps,
-                step_size=2.5 * eps / self.steps,
-                steps=self.steps,
-                start=jitter(batch.x, eps),
-            )
+        adversarial = pgd(member, batch.x, batch.y, eps=eps, steps=self.steps)
         return F.cross_entropy(member(adversarial), batch.y)

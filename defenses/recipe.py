@@ -1,7 +1,7 @@
 """What training has in common, whatever the defense: the recipe, and the seeds."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Interval
@@ -44,6 +44,8 @@ class Recipe:
     """Above 0, every `nn.ReLU` becomes a leaky one with this slope."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """Of the training passes; attacks always run in float32."""
+    ema: Annotated[float, Interval(ge=0, lt=1)] = field(default=0.0, metadata={"added": True})
+    """Above 0, the result is a moving average of the weights with this decay, such as 0.995."""
 
     def lr_at(self, epoch: int) -> float:
         """The learning rate of `epoch`, which is counted from 0."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from attacks.geometry import jitter, sign_ascent
 from attacks.settings import NonNegative, Share
 from defenses.batch_norm import FixedBatchNorm
-from defenses.defense import Defense
+from defenses.defense import Defense, Tradeoff
 from defenses.gradients import evaluating, losses_and_gradients, pairwise_cosines, require_pairs
 from defenses.inputs import Batch, Task
 
@@ -42,6 +42,9 @@ class Trs(Defense):
     """That radius at the end."""
     steps: Annotated[int, Ge(0)] = 6
     """Sign steps of δ/3 that raise S."""
+
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("lambda_b", self.lambda_b)
 
     def check(self, task: Task) -> None:
         require_pairs(task)

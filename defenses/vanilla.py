@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from attacks.settings import NonNegative
-from defenses.defense import Defense
+from defenses.defense import Defense, Tradeoff
 from defenses.inputs import Batch
 
 
@@ -24,6 +24,9 @@ class GaussianNoise(Vanilla):
 
     sigma: NonNegative = 0.08
     """The noise's standard deviation."""
+
+    def tradeoff(self) -> Tradeoff:
+        return Tradeoff.around("sigma", self.sigma)
 
     def transform(self, batch: Batch) -> Tensor:
         return (batch.x + self.sigma * torch.randn_like(batch.x)).clamp_(0, 1)

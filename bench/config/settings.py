@@ -87,9 +87,17 @@ class SettingLayers:
         self.offered: list[str] = []
 
     def resolve(
-        self, cls: type, scopes: Sequence[str], own: Mapping[str, Any] | None = None
+        self,
+        cls: type,
+        scopes: Sequence[str],
+        own: Mapping[str, Any] | None = None,
+        parents: Mapping[str, type] | None = None,
     ) -> Resolved:
-        """`scopes` are the prefixes that reach the class, its own name last."""
+        """`scopes` are the prefixes that reach the class, its own name last.
+
+        It inherits the preset's and the dataset's settings of its `parents`, given by name with
+        the nearest last, except those that it declares anew.
+        """
         fields = list(_adapters(cls))
         self.offered += [f"{scope}.{field}" for scope in reversed(scopes) for field in fields]
         preset = {
@@ -100,6 +108,9 @@ class SettingLayers:
             if field.init
         }
         for layer in self.defaults:
+            for scope, parent in (parents or {}).items():
+                inherited = _reaching(layer, [scope], _shared_fields(cls, parent))
+                preset |= {field: layer[key] for key, field in inherited}
             preset |= {field: layer[key] for key, field in _reaching(layer, scopes, fields)}
         reaching = _reaching(self.given, scopes, fields)
         self.used.update(key for key, _ in reaching)
@@ -142,6 +153,11 @@ def _reaching(
         if names.fold(key.rpartition(".")[0]) == names.fold(scope)
         and (field := names.find(key.rpartition(".")[2], fields))
     ]
+
+
+def _shared_fields(cls: type, parent: type) -> list[str]:
+    theirs = dataclasses.fields(parent)
+    return [field.name for field in dataclasses.fields(cls) if field.init and field in theirs]
 
 
 @cache

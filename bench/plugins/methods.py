@@ -85,7 +85,10 @@ def resolve(
         reference = type(reference)
     origin, cls = find_class(contract, reference, also)
     scopes = ["fdt", origin.name] if issubclass(cls, Fdt) else [origin.name]
-    resolved = layers.resolve(cls, scopes, own)
+    parents = {
+        name: base for base in cls.__mro__[:0:-1] for name in DEFENSES if DEFENSES[name] is base
+    }
+    resolved = layers.resolve(cls, scopes, own, parents)
     return Method(
         contract, origin, resolved.values, resolved.changed, file_digests(resolved.values)
     )

@@ -3,7 +3,8 @@
 import ctypes
 import platform
 import random
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
@@ -50,6 +51,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+def stopwatch(device: torch.device) -> Callable[[], float]:
+    """Gives the seconds since now. On a CPU, waiting for a busy core is no cost of the work."""
+    wall, processor = time.perf_counter(), time.process_time()
+
+    def seconds() -> float:
+        passed = time.perf_counter() - wall
+        return min(passed, time.process_time() - processor) if device.type == "cpu" else passed
+
+    return seconds
 
 
 @contextmanager

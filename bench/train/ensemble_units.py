@@ -16,7 +16,7 @@ from bench.store.cache import Store
 from bench.train.loop import Trainer, TrainerConfig
 from bench.train.precomputed import PrecomputeUnit
 from bench.train.train_unit import Role, TrainingSetup, TrainUnit
-from defenses.defense import Defense, Precomputed
+from defenses.defense import Defense
 from defenses.inputs import Task, TrainingSet
 from defenses.recipe import Recipe
 from reports.records import Training
@@ -49,31 +49,37 @@ def ensemble_units(
         if (needed := defense.precomputed(task, epoch)) is not None
     }
     units = {
-        needed: PrecomputeUnit(needed, method.origin.source, _surrogate(setup, needed, stand_ins))
+        needed: PrecomputeUnit(
+            needed,
+            method.origin.source,
+            _surrogate(setup, needed.surrogate, needed.surrogate_epochs, stand_ins),
+        )
         for needed in set(wanted.values())
     }
+    network = defense.frozen_network()
+    frozen = _surrogate(setup, network, 0, stand_ins) if network else None
     precomputed = {epoch: units[needed] for epoch, needed in wanted.items()}
 
     def unit(indices: tuple[int, ...]) -> TrainUnit:
         warm = defense.warm_start() and given is None
         start = tuple(vanilla_member(setup, "member", index) for index in indices if warm)
-        return TrainUnit(setup, method, "member", indices, size, start, given, precomputed)
+        return TrainUnit(setup, method, "member", indices, size, start, given, precomputed, frozen)
 
     if defense.joint:
         return (unit(tuple(range(size))),)
     return tuple(unit((index,)) for index in range(size))
 
 
-def _surrogate(setup: TrainingSetup, needed: Precomputed, stand_ins: bool) -> TrainUnit:
-    if is_file_name(needed.surrogate):
-        path = Path(needed.surrogate).expanduser()
+def _surrogate(setup: TrainingSetup, network: str, epochs: int, stand_ins: bool) -> TrainUnit:
+    if is_file_name(network):
+        path = Path(network).expanduser()
         given = GivenWeights.read([path], None, setup.facts.shape, setup.classes)
         # Trained for no epochs, it is the file's first member whatever the members' recipe.
         untrained = replace(setup, arch=given.arch, recipe=Recipe(epochs=0))
         return replace(vanilla_member(untrained, "surrogate", 0), given=given)
-    same = needed.surrogate == "same"
-    arch = setup.arch if same else Architecture.find(needed.surrogate, stand_in=stand_ins)
-    recipe = replace(setup.recipe, epochs=needed.surrogate_epochs or setup.recipe.epochs)
+    same = network == "same"
+    arch = setup.arch if same else Architecture.find(network, stand_in=stand_ins)
+    recipe = replace(setup.recipe, epochs=epochs or setup.recipe.epochs)
     return vanilla_member(replace(setup, arch=arch, recipe=recipe), "surrogate", 0)
 
 

@@ -1,6 +1,7 @@
 """The one training loop. An epoch depends only on the seed, its number and the state before."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,12 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.errors import BenchError
+from attacks.combiners import Combiner
+from bench.errors import BenchError, InputError
 from bench.running.devices import PeakMemory, keep_freed_memory, seeded
 from bench.train.batches import Draw, augment, draw_epoch, to_float
-from defenses.defense import Defense
+from defenses.defense import Defense, overridden
 from defenses.inputs import Batch, Epoch, Task, TrainingSet
+from defenses.prediction import Preprocessor
 from defenses.recipe import Recipe, derive_seed
+
+CPU = torch.device("cpu")
+OWN_MODULES = ("extras", "preprocessor", "combiner")
 
 
 @dataclass(frozen=True)
@@ -32,17 +38,29 @@ class TrainerConfig:
 
 class Trainer:
     def __init__(
-        self, config: TrainerConfig, members: Sequence[nn.Module], device: torch.device
+        self,
+        config: TrainerConfig,
+        members: Sequence[nn.Module],
+        device: torch.device,
+        frozen: nn.Module | None = None,
     ) -> None:
+        """For a trial step, the defense's `frozen` network may be left out: a member stands in."""
         keep_freed_memory()
         self.config = config
         self.device = device
-        self.members = nn.ModuleList(members).to(device).train()
+        if frozen is None and config.defense.frozen_network():
+            frozen = deepcopy(members[0])
+        self.frozen = None if frozen is None else frozen.to(device).eval().requires_grad_(False)
+        self.trained = _with_own_modules(members, config).to(device).train()
+        """The members by their numbers, and the defense's own modules by their names."""
+        self.members = nn.ModuleList(members)
         self.callers: list[nn.Module] = list(self.members)
         """What the defense calls: the members, or faster wrappers around them."""
         self.images = config.data.images.to(device)
         self.labels = config.data.labels.to(device)
-        self.optimizer = _optimizer(self.members, config.recipe, device)
+        self.parameters = [each for each in self.trained.parameters() if each.requires_grad]
+        self.optimizer = _optimizer(self.parameters, config.recipe, device)
+        self.average = WeightAverage(self.parameters, config.recipe.ema)
         self.memory = PeakMemory(device)
 
     def run_epoch(
@@ -70,8 +88,11 @@ class Trainer:
             self.memory.sample()
             self.optimizer.zero_grad()
             # Naming the inputs spares the gradients of images that a loss made differentiable.
-            loss.backward(inputs=self.optimizer.param_groups[0]["params"])
+            loss.backward(inputs=self.parameters)
             self.optimizer.step()
+            with torch.no_grad():
+                self.config.defense.after_step(list(self.members), batch)
+                self.average.update()
             yield loss.detach(), batch.progress
 
     def batches(self, number: int, precomputed: Tensor | None) -> Iterator[Batch]:
@@ -85,6 +106,7 @@ class Trainer:
             raise BenchError(f"the defense chose no images for epoch {number + 1}")
         rng = np.random.default_rng(derive_seed(config.seed, "order", number))
         draws, others = (draw_epoch(indices, recipe, rng, self.device) for _ in range(2))
+        own = {name: self.trained[name] for name in OWN_MODULES if name in self.trained}
         for step, (draw, other) in enumerate(zip(draws, others, strict=True)):
             batch = Batch(
                 x=to_float(self.images[draw.index]),
@@ -95,32 +117,48 @@ class Trainer:
                 step=step,
                 progress=(number + step / len(draws)) / recipe.epochs,
                 another=partial(self._augmented, other),
+                frozen=self.frozen,
+                **own,
             )
             yield replace(batch, x=augment(config.defense.transform(batch), draw.moves, recipe))
 
     def _augmented(self, draw: Draw) -> Tensor:
         return augment(to_float(self.images[draw.index]), draw.moves, self.config.recipe)
 
-    def weights(self) -> dict[str, Tensor]:
-        return self.members.state_dict()
+    def result(self) -> nn.ModuleDict:
+        """What would be kept if training ended now: `trained` less the extras. Nothing changes."""
+        defense, numbers = self.config.defense, list(self.trained)[: len(self.members)]
+        kept = nn.ModuleDict(self.trained.items())
+        # Some networks cannot be copied, so only those that need it are.
+        if self.average.decay or "final_members" in overridden(defense):
+            kept = deepcopy(kept)
+            self.average.copy_to([each for each in kept.parameters() if each.requires_grad])
+        extras = kept.pop("extras") if "extras" in kept else None
+        with seeded(derive_seed(self.config.seed, "final"), self.device), torch.no_grad():
+            final = defense.final_members([kept[number] for number in numbers], extras)
+        if len(final) != len(numbers):
+            raise BenchError(f"final_members gave {len(final)} networks for {len(numbers)}")
+        kept.update(dict(zip(numbers, final, strict=True)))
+        return kept
 
     def state(self) -> dict[str, Tensor]:
-        """The weights and the optimiser's moments: all that the next epoch depends on."""
+        """The weights, their average and the optimiser's moments: all that the next epoch needs."""
         moments = {
             f"optimizer/{parameter}/{name}": value
             for parameter, values in self.optimizer.state_dict()["state"].items()
             for name, value in values.items()
             if value is not None
         }
-        return self.weights() | moments
+        return self.trained.state_dict() | self.average.state | moments
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self.members.load_state_dict({name: state[name] for name in self.weights()})
-        parameters = self.optimizer.param_groups[0]["params"]
+        self.trained.load_state_dict({name: state[name] for name in self.trained.state_dict()})
+        for name, tensor in self.average.state.items():
+            tensor.copy_(state[name])
         moments: dict[int, dict[str, Tensor]] = {}
-        for key in state.keys() - self.weights().keys():
+        for key in (key for key in state if key.startswith("optimizer/")):
             _, position, name = key.split("/")
-            value, parameter = state[key], parameters[int(position)]
+            value, parameter = state[key], self.parameters[int(position)]
             if value.ndim:
                 # A fused optimiser walks memory, so moments need their parameter's layout.
                 value = torch.empty_like(parameter).copy_(value)
@@ -128,8 +166,60 @@ class Trainer:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
 
-def _optimizer(members: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in members.parameters() if parameter.requires_grad]
+class WeightAverage:
+    """A moving average of parameters, which forgets faster at first. With no decay it is idle."""
+
+    def __init__(self, parameters: Sequence[Tensor], decay: float) -> None:
+        self.decay = decay
+        self.parameters = parameters if decay else []
+        self.means = [parameter.detach().clone() for parameter in self.parameters]
+        self.steps = torch.zeros((), dtype=torch.int64)
+        self.state = {f"average/{position}": mean for position, mean in enumerate(self.means)}
+        if decay:
+            self.state["average/steps"] = self.steps
+
+    def update(self) -> None:
+        if self.decay:
+            step = int(self.steps.add_(1))
+            decay = min(self.decay, (1 + step) / (10 + step))
+            torch._foreach_lerp_(self.means, list(self.parameters), 1 - decay)
+
+    def copy_to(self, parameters: Sequence[Tensor]) -> None:
+        for parameter, mean in zip(parameters, self.means, strict=False):
+            parameter.detach().copy_(mean)
+
+
+def predicting_modules(defense: Defense, task: Task, seed: int) -> dict[str, nn.Module]:
+    """The defense's preprocessor and combiner, if it has them, as the run's `seed` makes them."""
+    with seeded(derive_seed(seed, "prediction"), CPU):
+        made = {
+            "preprocessor": (defense.make_preprocessor(task), Preprocessor),
+            "combiner": (defense.make_combiner(task), Combiner),
+        }
+    for name, (module, kind) in made.items():
+        if not isinstance(module, kind | None):
+            raise InputError(
+                f"{type(defense).__name__}.make_{name} must return a bench.{kind.__name__}, "
+                f"and not a {type(module).__name__}."
+            )
+    return {name: module for name, (module, _) in made.items() if module is not None}
+
+
+def _with_own_modules(members: Sequence[nn.Module], config: TrainerConfig) -> nn.ModuleDict:
+    defense = config.defense
+    modules = nn.ModuleDict({str(number): member for number, member in enumerate(members)})
+    with seeded(derive_seed(config.seed, "extras"), CPU):
+        extras = defense.make_extras(list(members), config.task)
+    if extras is not None:
+        modules["extras"] = extras
+    if defense.joint:
+        modules.update(predicting_modules(defense, config.task, config.data.seed))
+    return modules
+
+
+def _optimizer(
+    parameters: Sequence[Tensor], recipe: Recipe, device: torch.device
+) -> torch.optim.Optimizer:
     fused = device.type != "meta"
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(

@@ -1,7 +1,6 @@
 """The unit that makes a defense's precomputed tensor, such as FDT's x′."""
 
 import copy
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,7 +12,7 @@ from torch import Tensor
 from bench.config.settings import as_json
 from bench.errors import BenchError
 from bench.models.tuning import tuned_for_attacks
-from bench.running.devices import seeded
+from bench.running.devices import seeded, stopwatch
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float
@@ -77,7 +76,7 @@ class PrecomputeUnit(Unit):
         return loaded[1]["rows"]
 
     def run(self, context: Context) -> None:
-        started, device = time.perf_counter(), context.device
+        elapsed, device = stopwatch(context.device), context.device
         data = self.surrogate.setup.training_set()
         if self.source is not None:
             data = copy.deepcopy(data)
@@ -94,6 +93,6 @@ class PrecomputeUnit(Unit):
                 context.advance(len(rows) / len(batches))
         if self.source is not None:
             self.surrogate.setup.refuse_changes(data, type(self.wanted).__name__)
-        own = Cost(role=self.kind, epochs=0, seconds=time.perf_counter() - started)
+        own = Cost(role=self.kind, epochs=0, seconds=elapsed())
         info = Computed(costs=self.surrogate.costs(context.store) | {self.key: own})
         context.store.save(self.path(context.store), {"rows": torch.cat(rows)}, info)

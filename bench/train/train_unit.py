@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -18,11 +17,11 @@ from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
 from bench.models.ensemble import Member
 from bench.plugins.methods import Method
-from bench.running.devices import provenance, seeded
+from bench.running.devices import provenance, seeded, stopwatch
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.compiling import speed_up
-from bench.train.loop import Trainer, TrainerConfig
+from bench.train.loop import OWN_MODULES, Trainer, TrainerConfig
 from defenses.defense import Defense
 from defenses.inputs import Task, TrainingSet
 from defenses.recipe import Recipe, derive_seed
@@ -106,8 +105,16 @@ def read_members(store: Store, key: str, arch: Architecture) -> list[Member]:
             arch.member(info.shape, info.classes, relu_slope=info.relu_slope)
             for _ in range(info.members)
         ]
-    nn.ModuleList(members).eval().load_state_dict(weights)
+    nn.ModuleList(members).eval().load_state_dict(_of_members(weights))
     return members
+
+
+def _of_members(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in weights.items() if not name.startswith(OWN_MODULES)}
+
+
+def _layout(weights: Mapping[str, Tensor]) -> set[tuple[str, torch.Size]]:
+    return {(name, tensor.shape) for name, tensor in weights.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +131,8 @@ class TrainUnit(Unit):
     given: GivenWeights | None = None
     precomputed: Mapping[int, "PrecomputeUnit"] | None = None
     """By epoch."""
+    frozen: "TrainUnit | None" = None
+    """The network that the loss gets as `batch.frozen`."""
 
     @property
     def title(self) -> str:
@@ -134,7 +143,8 @@ class TrainUnit(Unit):
 
     @property
     def needs(self) -> Sequence["TrainUnit | PrecomputeUnit"]:
-        return [*self.warm_start, *dict.fromkeys((self.precomputed or {}).values())]
+        needed = [*self.warm_start, *dict.fromkeys((self.precomputed or {}).values())]
+        return [*needed, self.frozen] if self.frozen else needed
 
     @property
     def recipe(self) -> Recipe:
@@ -199,7 +209,11 @@ class TrainUnit(Unit):
 
     def run(self, context: Context) -> None:
         store = context.store
-        trainer = Trainer(self.trainer_config(), self._starting_members(store), context.device)
+        frozen = self.frozen.members(store)[0] if self.frozen else None
+        members = self._starting_members(store)
+        layout = _layout(nn.ModuleList(members).state_dict())
+        trainer = Trainer(self.trainer_config(), members, context.device, frozen)
+        self._result(trainer, layout)
         recipe = trainer.config.recipe
         info = Trained(
             members=len(self.indices),
@@ -217,7 +231,7 @@ class TrainUnit(Unit):
 
         loaded: dict[str, Tensor] = {}
         for epoch in range(len(info.losses), recipe.epochs):
-            started = time.perf_counter()
+            elapsed = stopwatch(context.device)
             unit = (self.precomputed or {}).get(epoch)
             if unit and unit.key not in loaded:
                 loaded = {unit.key: unit.tensor(store).to(context.device)}
@@ -229,10 +243,23 @@ class TrainUnit(Unit):
             self._refuse_non_finite(loss, trainer, epoch, store)
             info.losses.append(loss)
             info.steps += steps
-            info.seconds += time.perf_counter() - started
+            info.seconds += elapsed()
             info.peak_memory_bytes = max(info.peak_memory_bytes, trainer.memory.bytes)
+            if epoch == 0:
+                self._result(trainer, layout)
             store.save(self.checkpoint(store), trainer.state(), info)
-        store.save(self.path(store), trainer.weights(), info)
+        store.save(self.path(store), self._result(trainer, layout), info)
+
+    def _result(self, trainer: Trainer, layout: set[tuple[str, torch.Size]]) -> dict[str, Tensor]:
+        """The weights to keep. They are refused if the architecture could not load them again."""
+        weights: dict[str, Tensor] = trainer.result().state_dict()
+        if odd := layout ^ _layout(_of_members(weights)):
+            raise BenchError(
+                f"{self.defense.name} leaves members that {self.setup.arch.origin.name} cannot "
+                f"load: '{min(odd)[0]}' is new, missing or of another shape. Keep the defense's "
+                "own tensors in `make_extras`, and return plain members from `final_members`."
+            )
+        return weights
 
     def _starting_members(self, store: Store) -> list[Member]:
         members = self.fresh_members()
@@ -249,7 +276,10 @@ class TrainUnit(Unit):
         return members
 
     def _refuse_non_finite(self, loss: float, trainer: Trainer, epoch: int, store: Store) -> None:
-        weights = torch.stack([tensor.isfinite().all() for tensor in trainer.weights().values()])
+        tensors = trainer.members.state_dict().values()
+        weights = torch.stack(
+            [tensor.isfinite().all() for tensor in (*tensors, *trainer.parameters)]
+        )
         if math.isfinite(loss) and weights.all():
             return
         kept = (

@@ -8,7 +8,7 @@ from annotated_types import Ge
 from torch import Tensor
 
 from attacks.settings import Count, NonNegative, Positive, Share
-from defenses.defense import Defense, Precomputed
+from defenses.defense import Defense, Precomputed, Tradeoff
 from defenses.fdt.allocation import (
     Scheme,
     TargetedImages,
@@ -67,6 +67,11 @@ class Fdt(Defense):
         comparable = isinstance(self.tau1, str) == isinstance(self.tau2, str)
         if self.bands[0] != self.bands[1] and comparable and low > high:
             raise ValueError(f"tau1 ({self.tau1}) cannot be above tau2 ({self.tau2})")
+
+    def tradeoff(self) -> Tradeoff:
+        # The paper varies tau2, which hardly moves either accuracy (see docs/results.md).
+        setting = "sigma" if "noise" in self.bands else "attack_eps"
+        return Tradeoff.around(setting, getattr(self, setting))
 
     def depends_on_size(self) -> bool:
         return self.allocation != "none"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 # matplotlib's markers, and the characters that stand for them on the page.
 GLYPHS = {
     "o": "●", "s": "■", "^": "▲", "v": "▼", "D": "◆", "P": "✚", "X": "✖", "*": "★",
-    "<": "◀", ">": "▶", "p": "⬟", "h": "⬢",
+    "<": "◀", ">": "▶", "p": "⬟", "h": "⬢", "d": "⧫", "H": "⬣",
+    r"$\clubsuit$": "♣", r"$\spadesuit$": "♠", r"$\heartsuit$": "♡",
 }  # fmt: skip
 
 
@@ -25,7 +26,7 @@ class Style:
         return Style(self.colour, markers[(markers.index(self.marker) + number) % len(markers)])
 
 
-# From the colour-blind-safe schemes of Okabe and Ito, and of Paul Tol. Eleven colours are more
+# From the colour-blind-safe schemes of Okabe and Ito, and of Paul Tol. These colours are more
 # than anyone tells apart with ease, so each has a marker too.
 BUILT_IN = {
     "vanilla": Style("#777777", "o"),
@@ -39,6 +40,11 @@ BUILT_IN = {
     "trs": Style("#882255", "<"),
     "pgd-at": Style("#000000", "*"),
     "n-fgsm": Style("#117733", "h"),
+    "trades": Style("#AA4499", "d"),
+    "hat": Style("#EE3377", "H"),
+    "adp-at": Style("#997700", r"$\spadesuit$"),
+    "dverge-at": Style("#663333", r"$\clubsuit$"),
+    "igat": Style("#44AA99", r"$\heartsuit$"),
     "gaussian-noise": Style("#999933", ">"),
 }
 OTHER_COLOURS = ("#AA4499", "#117733", "#EE3377", "#44AA99", "#663333", "#997700", "#6699CC")

@@ -1,5 +1,6 @@
 """Each loss against the paper's formula, written again in numpy with hand-made gradients."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -11,12 +12,15 @@ from scipy.stats import entropy
 from torch import nn
 
 from defenses import DEFENSES
-from defenses.adp import Adp
-from defenses.dverge import Dverge
+from defenses.adp import Adp, AdpAt
+from defenses.dverge import Dverge, DvergeAt
 from defenses.gal import Gal
+from defenses.hat import Hat
+from defenses.igat import Igat, draw_ranks
 from defenses.inputs import Task
 from defenses.n_fgsm import NFgsm
 from defenses.pgd_at import PgdAt
+from defenses.trades import Trades
 from defenses.trs import Trs
 from defenses.vanilla import GaussianNoise, Vanilla
 from tests.defenses.support import make_batch, tanh_networks
@@ -176,13 +180,101 @@ def test_n_fgsm_leaves_the_ball(case):
     assert NFgsm().loss(members[:1], batch).item() == pytest.approx(twin.cross_entropy(stepped, y))
 
 
-@pytest.mark.parametrize("defense", [Gal(), Trs(lambda_b=1e4, steps=0)], ids=["gal", "trs"])
+def trades_by_hand(twin, batch, beta):
+    x, y = flat(batch.x), batch.y.numpy()
+    torch.manual_seed(1)
+    near = box(x + 0.001 * flat(torch.randn_like(batch.x)), x, 0.031)
+    for _ in range(10):
+        gradient = twin.back(near, twin.probabilities(near) - twin.probabilities(x))
+        near = box(near + 0.007 * np.sign(gradient), x, 0.031)
+    divergence = entropy(twin.probabilities(x), twin.probabilities(near), axis=1).mean()
+    torch.manual_seed(1)
+    return near, twin.cross_entropy(x, y) + beta * divergence
+
+
+def test_trades(case):
+    members, batch, (twin, *_), *_ = case
+    _, expected = trades_by_hand(twin, batch, 6)
+    assert Trades().loss(members[:1], batch).item() == pytest.approx(expected, rel=1e-9)
+
+
+def test_hat_labels_the_doubled_image_by_the_frozen_network(case):
+    members, batch, (twin, helper, *_), x, _ = case
+    near, expected = trades_by_hand(twin, batch, 2.5)
+    expected += 0.5 * twin.cross_entropy(2 * near - x, helper.logits(near).argmax(1))
+    loss = Hat().loss(members[:1], replace(batch, frozen=members[1]))
+    assert loss.item() == pytest.approx(expected, rel=1e-9)
+
+
+def pgd_by_hand(twins, batch, steps):
+    """On the log of the mean softmax, whose gradient weighs each member by its p(y)."""
+    x, y, eps = flat(batch.x), batch.y.numpy(), 8 / 255
+    near = box(x + flat(torch.empty_like(batch.x).uniform_(-eps, eps)), x, eps)
+    for _ in range(steps):
+        gradient = sum(
+            twin.probabilities(near)[range(IMAGES), y, None] * twin.gradient(near, y)
+            for twin in twins
+        )
+        near = box(near + 2.5 * eps / steps * np.sign(gradient), x, eps)
+    return near
+
+
+def test_adp_at_attacks_the_ensemble(case):
+    members, batch, twins, _, y = case
+    torch.manual_seed(1)
+    near = pgd_by_hand(twins, batch, 10)
+    expected = Adp().loss(members, batch).item() + sum(t.cross_entropy(near, y) for t in twins)
+    torch.manual_seed(1)
+    assert AdpAt().loss(members, batch).item() == pytest.approx(expected, rel=1e-9)
+
+
+def test_dverge_at_attacks_each_member(case):
+    members, batch, twins, _, y = case
+    torch.manual_seed(1)
+    expected = Dverge().loss(members, batch).item()
+    expected += sum(twin.cross_entropy(pgd_by_hand([twin], batch, 10), y) for twin in twins)
+    torch.manual_seed(1)
+    assert DvergeAt().loss(members, batch).item() == pytest.approx(expected, rel=1e-9)
+
+
+def test_igat_adds_its_terms_where_the_ensemble_is_wrong(case, monkeypatch):
+    members, batch, twins, _, y = case
+    for member in members:  # Now the ensemble is right about the images of class 2.
+        member[3].bias.data[2] += 3
+    members[0][3].bias.data[2] += 9  # Past the cap of 0.99.
+    ranks = [1, 0, 1, 0]
+    monkeypatch.setattr("defenses.igat.draw_ranks", lambda _: torch.tensor(ranks))
+    torch.manual_seed(1)
+    near = pgd_by_hand(twins, batch, 20)
+    expected = Adp().loss(members, batch).item() + sum(t.cross_entropy(near, y) for t in twins)
+    p = np.stack([twin.probabilities(near) for twin in twins], axis=1)
+    wrong = np.flatnonzero(p.mean(1).argmax(1) != y)
+    assert list(wrong) == [0, 1]
+    for i in wrong:
+        assigned = -np.log(sorted(p[i, :, y[i]])[ranks[i]])
+        confidence = -np.log(1 - np.delete(p[i], y[i], axis=1).max(1).clip(max=0.99)).sum()
+        expected += (5 * assigned + 10 * confidence) / IMAGES
+    torch.manual_seed(1)
+    assert Igat().loss(members, batch).item() == pytest.approx(expected, rel=1e-9)
+
+
+def test_igat_draws_each_rank_twice_as_often_as_the_one_below():
+    torch.manual_seed(0)
+    shares = draw_ranks(torch.zeros(4, 100_000)).bincount() / 100_000
+    assert shares.tolist() == pytest.approx([1 / 15, 2 / 15, 4 / 15, 8 / 15], abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "defense",
+    [Gal(), Trs(lambda_b=1e4, steps=0), Trades(eps=0.3, steps=1)],
+    ids=["gal", "trs", "trades"],
+)
 def test_weight_gradients_agree_with_finite_differences(case, defense):
     members, batch, *_ = case
 
     def loss():
         torch.manual_seed(1)
-        return defense.loss(members, batch)
+        return defense.loss(members if defense.joint else members[1:2], batch)
 
     weights = members[1][1].weight
     (gradient,) = torch.autograd.grad(loss(), weights)
@@ -217,7 +309,9 @@ def test_impossible_ensembles_are_refused_with_the_reason(name, members, classes
         DEFENSES[name]().check(Task(members, classes, (1, 8, 8), 1))
 
 
-@pytest.mark.parametrize("name", ["vanilla", "adp", "gal", "trs", "dverge", "pgd-at"])
+@pytest.mark.parametrize(
+    "name", ["vanilla", "adp", "gal", "trs", "dverge", "pgd-at", "trades", "igat"]
+)
 @pytest.mark.parametrize(
     ("images", "classes", "scale", "twins"),
     [(4, 10, 1e4, False), (1, 10, 1, False), (4, 100, 1, False), (4, 10, 1, True)],
