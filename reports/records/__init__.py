@@ -52,6 +52,19 @@ class Data(Frozen):
     class_names: list[str]
 
 
+class Monitored(Frozen):
+    """Accuracy on held-out images as training went on, of one member or of all together."""
+
+    images: int
+    eps: float
+    """The L∞ budget of the short PGD behind `robust`, which is no worst case."""
+    epochs: list[int]
+    """After how many epochs each accuracy was measured."""
+    clean: list[float]
+    robust: list[float]
+    """Both are shares, from 0 to 1."""
+
+
 class Training(Frozen):
     """What it cost to train an ensemble; sums are over its members."""
 
@@ -68,6 +81,8 @@ class Training(Frozen):
     peak_memory_bytes: int
     loss_curves: list[list[float]]
     """Mean loss by epoch: a curve for each member, or one if they train together."""
+    monitored: list[Monitored] = []
+    """With `--monitor`: one for each of the loss curves."""
 
     @property
     def total_seconds(self) -> float:
