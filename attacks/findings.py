@@ -18,8 +18,8 @@ ZERO_GRADIENTS = Finding(
 RANDOMISED = Finding(
     "randomised",
     "The model's outputs change between passes over the same image, which can mislead attacks.",
-    "If that is not intended, look for dropout or noise that ignores eval mode. If it is, "
-    "read the accuracy as an upper bound: an attack made for this noise may do better.",
+    "If that is not intended, look for dropout or noise that ignores eval mode. If it is, the "
+    "accuracy is that expected of one query, and an attack made for this noise may lower it.",
 )
 
 _LAST_PART = 0.1

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from attacks.behaviour import depends_on_batch, is_squashed
 from attacks.combiners import gap
 from attacks.contract import Finding, Problem
 from attacks.findings import NAN_GRADIENTS, RANDOMISED, TRY_BLACK_BOX, ZERO_GRADIENTS
@@ -15,7 +17,6 @@ from attacks.margins import score_of, wrong_classes
 from attacks.survivors import SurvivorTracker
 from attacks.target import Target
 
-_REPEATS, _REPEATED_IMAGES = 8, 16
 _ZERO_SHARE = 0.05
 _SATURATED_GAP = 80  # float32's exponential underflows at about 87
 _SATURATED_SHARE = 0.25
@@ -28,6 +29,18 @@ SATURATED = Finding(
     "cross-entropy then has no gradient, so fgsm, bim, mim and pgd overstate the accuracy.",
     "Remove any scaling or temperature from the logits, and trust mora and autoattack over pgd.",
 )
+SQUASHED = Finding(
+    "squashed-outputs",
+    "The outputs have passed through a bounded function, such as a sigmoid, a tanh or a second "
+    "softmax. That changes no decision but flattens the gradients, so the accuracy is too high.",
+    "Return the logits from before that function.",
+)
+BATCH_DEPENDENT = Finding(
+    "batch-dependent",
+    "An image's outputs depend on the other images of its batch, so another batch size gives "
+    "another accuracy, and attacks aim at a model that changes under them.",
+    "Look for batch normalisation without running statistics, or one that ignores eval mode.",
+)
 
 
 @dataclass(frozen=True)
@@ -36,29 +49,19 @@ class Probe:
     measures: dict[str, float]
 
 
-@torch.no_grad()
-def is_randomised(members: Sequence[nn.Module], x: Tensor) -> bool:
-    """Whether any member, in the mode that it is in, answers the same images differently."""
-    x = x[:_REPEATED_IMAGES]
-    for member in members:
-        first = member(x)
-        rounding = 1e-5 * float(first.nan_to_num(0, 0, 0).abs().max())
-        for _ in range(_REPEATS):
-            if not torch.allclose(member(x), first, rtol=0, atol=rounding, equal_nan=True):
-                return True
-    return False
-
-
 def probe(model: Target, x: Tensor, y: Tensor, seeds: Sequence[int]) -> Probe:
     """Check a model on some evaluation images, whether it gets them right or not."""
-    logits, gradients = _member_gradients(model, x, y)
+    logits, gradients, squashed = _member_gradients(model, x, y)
     flat = (gradients == 0).flatten(2).all(-1).any(0)
     saturated = (gap(logits) > _SATURATED_GAP).any(0)
     signs = {
         NAN_GRADIENTS: not gradients.isfinite().all(),
         ZERO_GRADIENTS: flat.float().mean() > _ZERO_SHARE,
         SATURATED: saturated.float().mean() > _SATURATED_SHARE,
-        RANDOMISED: model.randomised or is_randomised(list(model.members), x),
+        SQUASHED: squashed,
+        RANDOMISED: model.randomised,
+        BATCH_DEPENDENT: model.draws == 1
+        and any(map(depends_on_batch, model.members, repeat(x), logits)),
     }
     findings = [finding for finding, seen in signs.items() if seen]
     findings += _unbounded_survivors(model, x, y, seeds, model.combiner(logits))
@@ -67,9 +70,10 @@ def probe(model: Target, x: Tensor, y: Tensor, seeds: Sequence[int]) -> Probe:
 
 
 @torch.enable_grad()
-def _member_gradients(model: Target, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """The members' logits, and the directions of their cross-entropy gradients (M×N×C×H×W)."""
-    all_logits, gradients = [], []
+def _member_gradients(model: Target, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, bool]:
+    """The members' logits, the directions of their cross-entropy gradients (M×N×C×H×W), and
+    whether any member squashes its logits."""
+    all_logits, gradients, squashed = [], [], False
     for member in model.members:
         leaf = x.detach().requires_grad_()
         logits = Target([member], "logits", model.classes, model.draws)(leaf)
@@ -77,7 +81,8 @@ def _member_gradients(model: Target, x: Tensor, y: Tensor) -> tuple[Tensor, Tens
         odds = wrong_classes(logits, y).logsumexp(-1) - score_of(logits, y)
         gradients.append(torch.autograd.grad(odds.sum(), leaf)[0])
         all_logits.append(logits.detach())
-    return torch.stack(all_logits), torch.stack(gradients)
+        squashed = squashed or bool(gradients[-1].any() and is_squashed(logits))
+    return torch.stack(all_logits), torch.stack(gradients), squashed
 
 
 def _cosines(gradients: Tensor) -> dict[str, float]:

@@ -15,8 +15,9 @@ from attacks.contract import Attack
 from attacks.findings import unconverged
 from bench.measure.chunked import ChunkedUnit, Columns, UnitNotes
 from bench.measure.contract import Row
-from bench.measure.outcomes import SAMPLES_KEPT, AttackUnit, CleanUnit
+from bench.measure.outcomes import NO_GRADIENT, SAMPLES_KEPT, AttackUnit, CleanUnit
 from bench.measure.protocol import Protocol
+from bench.measure.scoring import expected_accuracies
 from bench.measure.weights import TrainedWeights
 from bench.plan.spec import EnsembleSpec
 from bench.plugins.methods import Method
@@ -143,11 +144,21 @@ class Accuracy(Row):
             member_correct=[] if self.suite else last["member_hits"].sum(0).tolist(),
             broken_by=broken_by if self.suite else {},
             distortion=float(distances.quantile(0.5)) if len(distances) else None,
-            flags=_attack_flags(stages) if stages else _near_chance(right, images.labels),
+            flags=self._flags(stages) if stages else _near_chance(right, images.labels),
+            expected=expected_accuracies([clean, *(columns for _, columns in stages)]),
             citations=list(
                 dict.fromkeys(entry for method in methods for entry in method.citations)
             ),
         )
+
+    def _flags(self, stages: Sequence[tuple[UnitNotes, Columns]]) -> list[Flag]:
+        for notes, columns in stages:
+            if finding := unconverged(int(columns["late"].sum()), int(columns["eligible"].sum())):
+                notes.add([finding])
+        flags = {flag.code: flag for notes, _ in stages for flag in notes.flags}
+        if any(method.build().black_box for method in self.methods):
+            flags.pop(NO_GRADIENT.code, None)  # That stage gives the worst case its meaning.
+        return list(flags.values())
 
     def is_stored(self, store: Store) -> bool:
         everything, samples = self._image_paths(store)
@@ -218,13 +229,6 @@ def _attack_unit(
     )
     keep = protocol.keep_images
     return AttackUnit(spec, count, clean, method, eps, norm, held_out, tuple(after), keep)
-
-
-def _attack_flags(stages: Sequence[tuple[UnitNotes, Columns]]) -> list[Flag]:
-    for notes, columns in stages:
-        if finding := unconverged(int(columns["late"].sum()), int(columns["eligible"].sum())):
-            notes.add([finding])
-    return list({flag.code: flag for notes, _ in stages for flag in notes.flags}.values())
 
 
 def _near_chance(right: Tensor, labels: Tensor) -> list[Flag]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from attacks.contract import Finding
 from bench.data import load
 from bench.errors import BenchError
-from bench.measure.scoring import Scorer
+from bench.measure.scoring import Behaviour, Scorer
 from bench.models.tuning import forward_operations, is_built_in
 from bench.plan.spec import EnsembleSpec
 from bench.running.devices import full_float32, keep_freed_memory, provenance, seeded
@@ -25,6 +25,7 @@ from reports.records import Flag, Provenance
 
 HARNESS_VERSION = 1
 SAMPLE_IMAGES = 4
+CHECKPOINT_BYTES_PER_SECOND = 2**20
 MAX_CHUNK = 500
 # On a CPU, 64 CIFAR images: about what keeps a ResNet-20's activations in the cache.
 CHUNK_PIXELS = {"cpu": 64 * 32 * 32, "cuda": 500 * 32 * 32}
@@ -56,6 +57,7 @@ class UnitNotes(BaseModel):
     seconds: float = 0.0
     flags: list[Flag] = []
     measures: dict[str, float] = {}
+    behaviour: Behaviour | None = None
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -106,6 +108,9 @@ class ChunkedUnit(Unit):
             indices.tolist(), torch.from_numpy(pixels), torch.from_numpy(labels), sampling
         )
 
+    def images_at_once(self, work: Work, sample: Tensor) -> int:
+        return chunk_size(work.scorer.plain.members[0], sample)
+
     def image_seeds(self, work: Work, rows: Tensor) -> list[int]:
         indices = work.images.indices
         return [derive_seed(self.spec.seed, "attack", indices[row]) for row in rows.tolist()]
@@ -130,8 +135,9 @@ class ChunkedUnit(Unit):
             images = self.images()
             sample = images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)[0]
             work, columns = self._resume(context, images, sample)
-            size = chunk_size(work.scorer.plain.members[0], sample)
+            size = self.images_at_once(work, sample)
             total = max(1, int(columns["eligible"].sum()))
+            saved_at = work.notes.seconds
             while len(rows := columns["waiting"].nonzero().flatten()[:size]):
                 started = time.perf_counter()
                 try:
@@ -146,7 +152,9 @@ class ChunkedUnit(Unit):
                 columns["waiting"][rows] = False
                 work.notes.seconds += time.perf_counter() - started
                 if left := int(columns["waiting"].sum()):
-                    store.save(self.checkpoint(store), columns, work.notes)
+                    if _worth_saving(columns, work.notes.seconds - saved_at):
+                        store.save(self.checkpoint(store), columns, work.notes)
+                        saved_at = work.notes.seconds
                     context.advance(1 - left / total)
         store.save(self.path(store), columns, work.notes)
 
@@ -155,18 +163,27 @@ class ChunkedUnit(Unit):
     ) -> tuple[Work, Columns]:
         store, device, spec = context.store, context.device, self.spec
         members = spec.weights.members(store)
+        scored = (unit.read(store)[0] for unit in self.needs if isinstance(unit, ChunkedUnit))
+        behaviour = next((notes.behaviour for notes in scored), None)
         with seeded(derive_seed(spec.seed, "randomised"), device):
-            scorer = Scorer(members, spec.rule, spec.classes, sample)
+            scorer = Scorer(members, spec.rule, spec.classes, sample, behaviour)
         weights = spec.weights.digest(store) or ""
         saved = store.load(self.checkpoint(store), UnitNotes)
         if saved and saved[0].info.weights == weights:
             columns = {name: column.clone() for name, column in saved[1].items()}
             return Work(context, scorer, images, saved[0].info), columns
-        work = Work(
-            context, scorer, images, UnitNotes(weights=weights, provenance=provenance(device))
+        notes = UnitNotes(
+            weights=weights, provenance=provenance(device), behaviour=scorer.behaviour
         )
+        work = Work(context, scorer, images, notes)
         columns = self.begin(work)
         return work, columns | {"waiting": columns["eligible"].clone()}
+
+
+def _worth_saving(columns: Columns, unsaved_seconds: float) -> bool:
+    """A checkpoint that holds many images is written seldom, so that writing never dominates."""
+    size = sum(column.nbytes for column in columns.values())
+    return size <= CHECKPOINT_BYTES_PER_SECOND * (1 + unsaved_seconds)
 
 
 def chunk_size(member: nn.Module, sample: Tensor) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import torch
@@ -11,14 +12,22 @@ from attacks.contract import Attack, Norm, Problem, Proposal
 from attacks.target import Target
 from bench.config.settings import as_json
 from bench.measure.chunked import ChunkedUnit, Columns, Work
-from bench.measure.scoring import attacked_form, check_proposal
+from bench.measure.scoring import attacked_form, check_proposal, standing
 from bench.measure.weights import TrainedWeights
 from bench.plugins.methods import Method
 from bench.store.cache import Store
 from bench.store.units import Unit
-from reports.records import Settings
+from reports.records import Flag, Settings
 
 SAMPLES_KEPT = 4
+NO_GRADIENT = Flag(
+    code="no-gradient",
+    message="The model has no gradient, so this attack had nothing to follow, and its accuracy "
+    "says nothing about robustness.",
+    advice="Give the step that has no gradient a differentiable stand-in, or list a black-box "
+    "attack such as spsa.",
+    invalidates=True,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +37,13 @@ class CleanUnit(ChunkedUnit):
         return f"score {self.spec.title} on {self.count} clean images"
 
     def begin(self, work: Work) -> Columns:
-        return {
-            "eligible": torch.ones(self.count, dtype=torch.bool),
-            "predicted": torch.zeros(self.count, dtype=torch.int64),
-            "member_hits": torch.zeros(self.count, self.spec.members, dtype=torch.bool),
-        }
+        return {"eligible": torch.ones(self.count, dtype=torch.bool)} | work.scorer.blank(
+            self.count
+        )
 
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
-        verdict = work.scorer.score(*work.batch(rows))
-        columns["predicted"][rows] = verdict.predicted
-        columns["member_hits"][rows] = verdict.member_hits
+        for name, scored in work.scorer.score(*work.batch(rows)).items():
+            columns[name][rows] = scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,23 +85,22 @@ class AttackUnit(ChunkedUnit):
     def begin(self, work: Work) -> Columns:
         store, labels = work.context.store, work.images.labels
         _, clean = self.clean.read(store)
-        eligible = clean["predicted"] == labels
+        eligible = standing(clean, labels)
         for earlier in self.after:
-            eligible &= earlier.read(store)[1]["predicted"][: self.count] == labels
-        return {
+            eligible &= standing(earlier.read(store)[1], labels)
+        if work.scorer.behaviour.no_gradient and not self.method.build().black_box:
+            work.notes.flags.append(NO_GRADIENT)
+        return {name: clean[name].clone() for name in work.scorer.blank(0)} | {
             "eligible": eligible,
-            "predicted": clean["predicted"].clone(),
-            "member_hits": clean["member_hits"].clone(),
             "distance": torch.zeros(self.count),
             "late": torch.zeros(self.count, dtype=torch.bool),
-            "kept_rows": torch.zeros(0, dtype=torch.int64),
-            "kept_images": torch.zeros(0, *self.spec.facts.shape),
         }
 
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
         x, y = work.batch(rows)
+        target = work.scorer.target
         problem = Problem(
-            model=work.scorer.target,
+            model=target if self.method.origin.builtin else deepcopy(target),
             x=x.clone(),
             y=y.clone(),
             eps=math.inf if self.eps is None else self.eps,
@@ -106,23 +111,35 @@ class AttackUnit(ChunkedUnit):
         answer = self.method.build().run(problem)
         proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
         proposed = check_proposal(proposal.images, x, problem)
-        verdict = work.scorer.score(proposed, y)
+        scored = work.scorer.score(proposed, y)
 
         work.notes.add(proposal.findings)
-        columns["predicted"][rows] = verdict.predicted
-        columns["member_hits"][rows] = verdict.member_hits
+        for name, column in scored.items():
+            columns[name][rows] = column
         columns["distance"][rows] = (proposed - x).flatten(1).norm(dim=1).cpu()
         if proposal.late is not None:
             columns["late"][rows] = proposal.late.cpu()
-        broken, kept = verdict.predicted != y.cpu(), None if self.keep_images else SAMPLES_KEPT
-        columns["kept_rows"] = torch.cat([columns["kept_rows"], rows[broken]])[:kept]
-        columns["kept_images"] = torch.cat([columns["kept_images"], proposed.cpu()[broken]])[:kept]
+        broken = (scored["predicted"] != y.cpu()).nonzero().flatten()
+        if not self.keep_images:
+            broken = broken[: SAMPLES_KEPT - len(_kept(columns))]
+        if len(broken):
+            # A piece for each chunk, since adding to one tensor would copy all of it every time.
+            columns[f"kept_rows.{int(rows[0])}"] = rows[broken]
+            columns[f"kept_images.{int(rows[0])}"] = proposed.cpu()[broken]
 
     def kept_images(self, store: Store) -> dict[int, Tensor]:
         """The broken images that it kept, by row."""
-        _, columns = self.read(store)
-        return dict(zip(columns["kept_rows"].tolist(), columns["kept_images"], strict=True))
+        return _kept(self.read(store)[1])
 
     def _source(self, ensemble: TrainedWeights, work: Work) -> Target:
         members = ensemble.members(work.context.store)
         return attacked_form(members, "softmax", self.spec.classes).to(work.context.device)
+
+
+def _kept(columns: Columns) -> dict[int, Tensor]:
+    return {
+        row: image
+        for name, rows in columns.items()
+        if name.startswith("kept_rows")
+        for row, image in zip(rows.tolist(), columns[name.replace("rows", "images")], strict=True)
+    }

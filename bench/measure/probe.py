@@ -17,6 +17,9 @@ from reports.records.collection import Collection
 from reports.records.sealed import write_sealed
 
 PROBED_IMAGES = 64
+# Images larger than Tiny-ImageNet's get a probe of about the same cost.
+PROBED_PIXELS = PROBED_IMAGES * 64 * 64
+FEWEST_PROBED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,10 @@ class ProbeUnit(ChunkedUnit):
     @property
     def title(self) -> str:
         return f"probe {self.spec.title}"
+
+    def images_at_once(self, work: Work, sample: Tensor) -> int:
+        """Some signs show only in several images together."""
+        return max(FEWEST_PROBED + 1, super().images_at_once(work, sample))
 
     def begin(self, work: Work) -> Columns:
         return {"eligible": torch.ones(self.count, dtype=torch.bool)}
@@ -49,7 +56,9 @@ class Probing(Measurement):
 
     @classmethod
     def plan(cls, spec: EnsembleSpec, protocol: Protocol) -> Sequence["Probing"]:
-        return [cls(spec, ProbeUnit(spec, min(PROBED_IMAGES, spec.facts.test_images)))]
+        _, height, width = spec.facts.shape
+        affordable = max(FEWEST_PROBED, PROBED_PIXELS // (height * width))
+        return [cls(spec, ProbeUnit(spec, min(PROBED_IMAGES, affordable, spec.facts.test_images)))]
 
     @property
     def id(self) -> str:

@@ -1,54 +1,130 @@
 """The harness's side of an attack: it checks the proposed images and scores them itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from attacks.behaviour import input_gradient, is_randomised
 from attacks.combiners import Combiner
 from attacks.contract import Problem
-from attacks.probe import is_randomised
 from attacks.target import Target
 from bench.errors import BenchError
-from bench.models.tuning import tuned_for_attacks
+from bench.models.tuning import is_built_in, tuned_for_attacks
 
 GRADIENT_DRAWS = 20
-SCORING_REPEATS = 25
+SCORING_QUERIES = 64
 ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Verdict:
-    predicted: Tensor
-    member_hits: Tensor
-    """N×M: which members are right."""
+class Behaviour:
+    """How the members depart from plain networks, which ours never do."""
+
+    randomised: bool = False
+    opaque: tuple[int, ...] = ()
+    """The members that autograd cannot pass through."""
+    no_gradient: bool = False
+    """No member gives an attack any direction."""
+
+    @classmethod
+    def of(cls, members: Sequence[nn.Module], sample: Tensor) -> "Behaviour":
+        if all(map(is_built_in, members)):
+            return cls()
+        gradients = [input_gradient(member, sample[:2]) for member in members]
+        return cls(
+            randomised=any(is_randomised(member, sample) for member in members),
+            opaque=tuple(at for at, gradient in enumerate(gradients) if gradient is None),
+            no_gradient=not any(g is not None and g.nan_to_num(0, 0, 0).any() for g in gradients),
+        )
+
+
+class WithoutGradient(nn.Module):
+    def __init__(self, member: nn.Module) -> None:
+        super().__init__()
+        self.member = member
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.member(x.detach())
+        return logits
 
 
 class Scorer:
+    """Scores images by the real rule, on a model that no plug-in's attack can touch."""
+
     def __init__(
-        self, members: Sequence[nn.Module], rule: str | Combiner, classes: int, sample: Tensor
+        self,
+        members: Sequence[nn.Module],
+        rule: str | Combiner,
+        classes: int,
+        sample: Tensor,
+        behaviour: Behaviour | None = None,
     ) -> None:
         self.plain = Target(members, rule, classes).to(sample.device)
-        randomised = self.plain.combiner.random or is_randomised(members, sample)
-        self.repeats = SCORING_REPEATS if randomised else 1
-        self.target = attacked_form(members, rule, classes, GRADIENT_DRAWS if randomised else 1)
-        """What attacks see."""
+        self.behaviour = behaviour or Behaviour.of(members, sample)
+        self.randomised = self.plain.combiner.random or self.behaviour.randomised
+        opaque = self.behaviour.opaque
+        members = [WithoutGradient(m) if at in opaque else m for at, m in enumerate(members)]
+        self.target = attacked_form(
+            members, rule, classes, GRADIENT_DRAWS if self.randomised else 1
+        )
+        """What our own attacks see. It may share modules with the scored model."""
+
+    def blank(self, count: int) -> dict[str, Tensor]:
+        """The columns that `score` fills, for this many images."""
+        columns = {
+            "predicted": torch.zeros(count, dtype=torch.int64),
+            "member_hits": torch.zeros(count, len(self.plain.members), dtype=torch.bool),
+        }
+        return columns | ({"shares": torch.zeros(count, 2)} if self.randomised else {})
 
     @torch.no_grad()
-    def score(self, x: Tensor, y: Tensor) -> Verdict:
-        """By the real rule, on the untouched model. Right means right in most of the repeats."""
-        logits = [self.plain.member_logits(x) for _ in range(self.repeats)]
-        if not all(draw.isfinite().all() for draw in logits):
-            raise BenchError("the model gave NaN or infinite logits, which cannot be scored")
-        decisions = torch.stack([self.plain.combiner(draw).argmax(-1) for draw in logits])
+    def score(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+        """Each image's `predicted` class, and which members are right, as N×M `member_hits`.
+
+        For a randomised model these are the majority of many queries. Its `shares` are N×2: the
+        share of right answers in each half of the queries. One half can then choose the worst
+        of several attacks' images, and the other score it without the luck of that choice.
+        """
+        queries = SCORING_QUERIES if self.randomised else 1
+        answers, hits = [], []
+        for _ in range(queries):
+            logits = self.plain.member_logits(x)
+            if not logits.isfinite().all():
+                raise BenchError("the model gave NaN or infinite logits, which cannot be scored")
+            answers.append(self.plain.combiner(logits).argmax(-1))
+            hits.append(logits.argmax(-1) == y)
+        decisions = torch.stack(answers)
+        right = decisions == y
         counts = F.one_hot(decisions, self.plain.classes).sum(0)
-        right = 2 * (decisions == y).sum(0) > self.repeats
         commonest_mistake = counts.scatter(1, y[:, None], -1).argmax(-1)
-        hits = torch.stack([draw.argmax(-1) == y for draw in logits]).sum(0)
-        predicted = torch.where(right, y, commonest_mistake)
-        return Verdict(predicted.cpu(), (2 * hits > self.repeats).T.cpu())
+        columns = {
+            "predicted": torch.where(2 * right.sum(0) > queries, y, commonest_mistake),
+            "member_hits": (2 * torch.stack(hits).sum(0) > queries).T,
+        }
+        if self.randomised:
+            columns["shares"] = right.float().view(2, -1, len(y)).mean(1).T
+        return {name: column.cpu() for name, column in columns.items()}
+
+
+def standing(columns: Mapping[str, Tensor], labels: Tensor) -> Tensor:
+    """The scored images that an attack could still make worse."""
+    if "shares" in columns:
+        return columns["shares"][: len(labels)].sum(1) > 0
+    return columns["predicted"][: len(labels)] == labels
+
+
+def expected_accuracies(stages: Sequence[Mapping[str, Tensor]]) -> list[float]:
+    """For a randomised model: each image's share of right answers at its worst stage."""
+    if not all("shares" in columns for columns in stages):
+        return []
+    count = len(stages[0]["shares"])
+    choosing, scoring = torch.stack([columns["shares"][:count] for columns in stages]).unbind(-1)
+    shares: list[float] = scoring.gather(0, choosing.argmin(0, keepdim=True))[0].tolist()
+    return shares
 
 
 def attacked_form(

@@ -117,7 +117,7 @@ class EnsembleSpec:
         """The words that ask for this ensemble again, with these further fields of a request."""
         settings = self.options.get("settings", {}) | measured.get("settings", {})
         options = {**self.options, **measured, "settings": settings}
-        words = ["bench", "run" if self.asked_by is TrainRequest else "eval"]
+        words = ["bench", "run" if issubclass(self.asked_by, TrainRequest) else "eval"]
         for name, value in options.items():
             if value is not None:
                 words += options_of(self.asked_by)[name].words(value)

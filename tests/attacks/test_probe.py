@@ -1,9 +1,13 @@
+import random
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from attacks.probe import is_randomised, probe
+from attacks.behaviour import is_randomised
+from attacks.probe import probe
 from attacks.target import Target
 from tests.attacks.checkpoints import cifar_images, load_members
 from tests.attacks.support import (
@@ -35,7 +39,11 @@ def hard_vote(logits):
         ({"before": torch.detach}, {"zero-gradients", "unbounded-survivors"}),
         ({"before": lambda x: (x * 255).round() / 255}, {"zero-gradients", "unbounded-survivors"}),
         ({"after": hard_vote}, {"zero-gradients", "unbounded-survivors"}),
-        ({"after": lambda logits: logits + 0.01 * torch.randn_like(logits)}, {"randomised"}),
+        ({"after": torch.sigmoid}, {"squashed-outputs"}),
+        ({"after": lambda logits: 10 * torch.tanh(logits / 20)}, {"squashed-outputs"}),
+        ({"after": lambda z: (z / 4).softmax(-1).log_softmax(-1)}, {"squashed-outputs"}),
+        ({"after": lambda logits: 1 / (1 + (-2 * logits).exp())}, {"squashed-outputs"}),
+        ({"after": lambda logits: logits - logits.mean(0)}, {"batch-dependent"}),
         ({"before": nan_gradient}, {"nan-gradients", "unbounded-survivors"}),
         ({"after": lambda z: z.detach() + (z.detach() - z).sum(-1, True)}, {"unbounded-survivors"}),
     ],
@@ -103,5 +111,29 @@ def test_dropout_is_random_only_if_it_ignores_eval_mode():
     x, _ = digits()
     tame = nn.Sequential(nn.Dropout(), digits_member(0)).eval()
     wild = Wrapped(digits_member(0), lambda images: F.dropout(images, 0.1))
-    assert not is_randomised([tame], x)
-    assert is_randomised([tame, wild], x)
+    assert not is_randomised(tame, x)
+    assert is_randomised(wild, x)
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda: float(torch.rand(())), random.random, np.random.default_rng(0).random]
+)
+def test_a_sampler_that_seldom_departs_is_always_noticed(draw):
+    torch.manual_seed(0)
+    random.seed(0)
+    x, _ = digits()
+    sampler = Wrapped(digits_member(0), after=lambda logits: logits if draw() < 0.9 else -logits)
+    assert all(is_randomised(sampler, x) for _ in range(30))
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda logits: logits.log_softmax(-1),
+        lambda logits: logits.softmax(-1).clamp(min=1e-38).log(),
+        lambda logits: logits * logits.std(-1, keepdim=True).sigmoid(),
+        lambda logits: logits.tanh() @ torch.eye(10) + logits,
+    ],
+)
+def test_log_probabilities_gates_and_hidden_layers_are_not_squashing(after):
+    assert "squashed-outputs" not in codes(probe_digits(digits_model(after=after)))
