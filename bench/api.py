@@ -50,6 +50,7 @@ def run(
     workers: int | None = None,
     out: str | Path = "runs",
     quiet: bool = False,
+    force: bool = False,
 ) -> "pandas.DataFrame":
     """Train and attack ensembles, as `bench run` does, and return a row for each result.
 
@@ -80,6 +81,7 @@ def run(
         workers: How many processes work at once; by default one for each device.
         out: The store's folder.
         quiet: Whether to print no progress.
+        force: Whether to discard what the store has of this work, training included, and redo it.
     """
     request = TrainRequest.of(
         defenses=defense,
@@ -102,7 +104,8 @@ def run(
         preset=preset,
         settings=settings,
     )
-    return _answer(request, Placement(device=device, workers=workers, out=Path(out)), quiet)
+    placement = Placement(device=device, workers=workers, out=Path(out), force=force)
+    return _answer(request, placement, quiet)
 
 
 def evaluate(
@@ -130,6 +133,7 @@ def evaluate(
     workers: int | None = None,
     out: str | Path = "runs",
     quiet: bool = False,
+    force: bool = False,
 ) -> "pandas.DataFrame":
     """Attack a given model, as `bench eval` does, and return a row for each result.
 
@@ -167,7 +171,8 @@ def evaluate(
         preset=preset,
         settings=settings,
     )
-    return _answer(request, Placement(device=device, workers=workers, out=Path(out)), quiet)
+    placement = Placement(device=device, workers=workers, out=Path(out), force=force)
+    return _answer(request, placement, quiet)
 
 
 def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None = None) -> Ensemble:

@@ -1,5 +1,10 @@
 """The errors that reach a user as a message and not as a traceback."""
 
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class BenchError(Exception):
     """Work that was asked for properly and failed. The command exits with 1."""
@@ -7,3 +12,20 @@ class BenchError(Exception):
 
 class InputError(BenchError):
     """A name, setting or file that cannot be used. The command exits with 2."""
+
+
+@contextmanager
+def exits_as_errors() -> Iterator[None]:
+    """Around users' code, whose `sys.exit()` would end the command as if all were well."""
+    try:
+        yield
+    except SystemExit as stop:
+        frames = traceback.extract_tb(stop.__traceback__)
+        libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+        own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        place = (own or frames)[-1]
+        raise BenchError(
+            f"{place.filename}, line {place.lineno}, ended the program with "
+            f"sys.exit({'' if stop.code is None else repr(stop.code)}). A plug-in must return or "
+            "raise; put a script's own work under `if __name__ == '__main__':`."
+        ) from stop

@@ -6,12 +6,14 @@ from rich.console import Console
 
 from bench.config.presets import Preset, find_preset
 from bench.config.request import EvalRequest, Placement, TrainRequest
+from bench.errors import exits_as_errors
 from bench.measure.evaluation import Evaluation
 from bench.plan.given import plan_given
 from bench.plan.trained import plan_training
 from bench.running.execute import Outcome, choose_launcher, execute
 from bench.running.progress import Reporter
 from bench.store.cache import Store
+from bench.store.history import note_command
 
 
 class Pipeline:
@@ -20,6 +22,7 @@ class Pipeline:
         self.reporter = Reporter(console)
         self.launcher = choose_launcher(placement)
         self.store = Store(placement.out.expanduser(), self.reporter.say)
+        self._about = ""
 
     def choose_preset(self, name: str | None) -> Preset:
         """Say which preset applies; this is the first line that a command prints."""
@@ -32,10 +35,20 @@ class Pipeline:
     def plan(
         self, request: TrainRequest | EvalRequest, preset: Preset | None = None
     ) -> list[Evaluation]:
-        preset = preset or self.choose_preset(request.preset)
-        if isinstance(request, EvalRequest):
-            return plan_given(request, preset, self.store)
-        return plan_training(request, preset, need_data=not self.placement.dry_run)
+        given = request.models if isinstance(request, EvalRequest) else request.defenses
+        self._about = request.label or ",".join(name for name in given if isinstance(name, str))
+        try:
+            with exits_as_errors():
+                preset = preset or self.choose_preset(request.preset)
+                if isinstance(request, EvalRequest):
+                    return plan_given(request, preset, self.store)
+                return plan_training(request, preset, need_data=not self.placement.dry_run)
+        except Exception:
+            # Or else the gate would take the records of an earlier command for this one's.
+            if self.store.layout.models.is_dir() and not self.placement.dry_run:
+                note_command(self.store.layout, self._about, [])
+            raise
 
     def execute(self, plan: Sequence[Evaluation]) -> Outcome:
-        return execute(plan, self.store, self.launcher, self.reporter)
+        force = self.placement.force
+        return execute(plan, self.store, self.launcher, self.reporter, self._about, force=force)

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import TextIOWrapper
 from types import FrameType
 from typing import Annotated, NoReturn
@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from bench.cli import commands, stores
-from bench.errors import BenchError, InputError
+from bench.errors import BenchError, InputError, exits_as_errors
 from bench.plugins.shadowing import refuse_shadowing
 
 app = typer.Typer(
@@ -21,18 +21,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(commands.run)
-app.command("eval")(commands.evaluate)
-app.command("reproduce")(commands.reproduce)
-app.command("results")(stores.results)
-app.command("report")(stores.report)
-app.command("check")(stores.check)
-app.command("store")(stores.show_store)
-app.command("clean")(stores.clean)
-app.command("list")(commands.list_all)
-app.command("conform")(commands.conform)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "run": commands.run,
+    "eval": commands.evaluate,
+    "reproduce": commands.reproduce,
+    "results": stores.results,
+    "report": stores.report,
+    "check": stores.check,
+    "store": stores.show_store,
+    "clean": stores.clean,
+    "list": commands.list_all,
+    "conform": commands.conform,
+}
+for _name, _command in COMMANDS.items():
+    app.command(_name)(exits_as_errors()(_command))
 
-RESUME = "The same command goes on from the last epoch or chunk."
+RESUME = "The same command goes on from the last checkpoint, unless it has --force."
 
 
 class Stopped(BaseException):

@@ -307,6 +307,10 @@ class Placement:
             takes=bool,
         ),
     ] = None
+    force: Annotated[
+        bool,
+        _running("--force", None, "Discard what is cached of this work, and redo it.", takes=bool),
+    ] = False
     dry_run: Annotated[
         bool, _running("--dry-run", None, "List the work and estimate its time.", takes=bool)
     ] = False

@@ -1,8 +1,10 @@
 """What a baseline holds, how records become one, and its file."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
@@ -12,13 +14,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bench.config import names
 from bench.errors import InputError
-from reports.records import TRANSFER_MATRIX, Model, Result, Settings, TransferMatrix
+from bench.store.history import History
+from reports.records import CLEAN, TRANSFER_MATRIX, Model, Result, Settings, TransferMatrix
 from reports.records.collection import Collection
 from reports.records.sealed import digest, write_bytes
-from reports.text import NORMS, assignments, budget
+from reports.text import NORMS, assignments, budget, flattened
 
 FORMAT = 1
 DIGITS = 4
+UNBROKEN = 1e6
+"""The median of a curve on which most images stand, since JSON has no infinity."""
 
 Amount = Annotated[float, Field(ge=0)]
 Percent = Annotated[float, Field(ge=0, le=100)]
@@ -29,9 +34,10 @@ class Strict(BaseModel):
 
 
 class Tolerances(Strict):
-    """All but `accuracy` watch a defense's mechanism, and only where they are given."""
+    """Those after `median` watch a defense's mechanism, and only where they are given."""
 
     accuracy: Percent = 1.0
+    median: Percent | None = None
     confidence: Amount | None = None
     gradient_cosine: Amount | None = None
     gradient_cosine_abs: Amount | None = None
@@ -54,6 +60,10 @@ class Score(Strict):
     sample: str | None = None
     """A digest of the images' indices."""
     settings: Settings = {}
+    revision: str | None = None
+    """A digest of the attack's code. The first baselines have none."""
+    median: Amount | None = None
+    """For a curve: the budget that breaks half of the images."""
 
     @property
     def question(self) -> tuple[object, ...]:
@@ -69,8 +79,8 @@ class Score(Strict):
         return f"{title}, {NORMS.get(self.norm or '', self.norm)} {budget(self.eps)}"
 
 
-class GatedModel(Strict):
-    """One model. Ids change with settings and weights, so it is known by its description."""
+class Description(Strict):
+    """What a model is known by. Its id will not do, as that changes with settings and weights."""
 
     label: str
     dataset: str
@@ -79,6 +89,21 @@ class GatedModel(Strict):
     members: int
     seed: int
     rule: str
+
+    @property
+    def description(self) -> tuple[Any, ...]:
+        values = (getattr(self, name) for name in Description.model_fields)
+        # macOS spells the accents of a file's name, and so of a label, in another way.
+        return tuple(normalize("NFC", each) if isinstance(each, str) else each for each in values)
+
+    @property
+    def name(self) -> str:
+        return normalize("NFC", self.label)
+
+
+class GatedModel(Description):
+    """Each field is taken from the model's record, or its data's, by its name."""
+
     defense: str
     preset: str
     changed: Settings = {}
@@ -91,15 +116,14 @@ class GatedModel(Strict):
     results: Annotated[list[Score], Field(min_length=1)]
 
     @property
-    def description(self) -> tuple[object, ...]:
-        # macOS spells the accents of a file's name, and so of a label, in another way.
-        label, dataset = (normalize("NFC", name) for name in (self.label, self.dataset))
-        return label, dataset, self.split, self.arch, self.members, self.seed, self.rule
-
-    @property
     def variant(self) -> str:
         """What tells apart the points of a sweep, which share a description."""
         return assignments({"preset": self.preset} | self.changed)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        described = {*Description.model_fields, "preset"} - {"label"}
+        return flattened(self.model_dump(include=described) | self.changed)
 
 
 class Baseline(Strict):
@@ -114,50 +138,74 @@ class Baseline(Strict):
         return self.tolerances.model_copy(update=own.model_dump(exclude_unset=True))
 
 
-def gated_models(collection: Collection) -> list[GatedModel]:
-    """Newest first, and only the newest where a label was evaluated again with new weights."""
+class FoundModel(GatedModel):
+    """A model in the store, with what the store's history says of it."""
+
+    measured: Annotated[datetime, Field(exclude=True)]
+    failed: Annotated[bool, Field(exclude=True)]
+    """The last command that asked for it did not finish."""
+
+
+def gated_models(collection: Collection) -> list[FoundModel]:
+    """The last measured first, and only that one where a label has had other weights."""
+    history = History.of(collection)
     scores: dict[str, list[Score]] = defaultdict(list)
-    for result in collection.results:
-        scores[result.model].append(_accuracy(result))
-    for matrix in collection.matrices:
+    for result in sorted(collection.results, key=history.last_measured, reverse=True):
+        if history.is_current(result):
+            scores[result.model].append(_accuracy(result))
+    for matrix in filter(history.is_current, collection.matrices):
         rate = matrix.rate_between_members
         scores[matrix.model].append(_score(matrix, rate, attack=TRANSFER_MATRIX))
-    entries: dict[object, GatedModel] = {}
-    for model in sorted(collection.models.values(), key=lambda m: m.provenance.created)[::-1]:
-        entry = _gated_model(model, scores[model.id])
+    entries: dict[object, FoundModel] = {}
+    for model in sorted(collection.models.values(), key=history.last_measured, reverse=True):
+        own = scores[model.id] if history.is_current(model) else []
+        entry = _gated_model(model, own, history)
         entries.setdefault((entry.description, entry.variant), entry)
     return list(entries.values())
 
 
-def _gated_model(model: Model, scores: list[Score]) -> GatedModel:
-    measures, training = dict(model.measures), model.training
+def _gated_model(model: Model, scores: list[Score], history: History) -> FoundModel:
+    measures = {name: value for name, value in model.measures.items() if math.isfinite(value)}
+    training = model.training
     if training:
         measures["steps"] = training.steps
         if last := [curve[-1] for curve in training.loss_curves if curve]:
             measures["loss"] = fmean(last)
+    # Of an attack whose code has changed, only the last result counts.
+    latest = {(s.question, s.sample, digest(s.settings)): s for s in reversed(scores)}.values()
+    recorded = dict(model.data) | dict(model)
+    made: dict[str, Any] = {
+        "dataset": model.data.name,
+        "recipe": training.recipe if training else {},
+        "warnings": sorted(flag.code for flag in model.flags),
+        "measures": {name: round(value, DIGITS) for name, value in sorted(measures.items())},
+        "results": sorted(
+            latest, key=lambda s: (s.eps or 0, s.title, s.images, digest(s.settings))
+        ),
+        "measured": history.last_measured(model),
+        "failed": history.last_command_failed(model),
+    }
     # Not validated: a model whose attacks all failed has no results, and must still be seen.
-    return GatedModel.model_construct(
-        **model.model_dump(include={"label", "arch", "members", "seed", "rule", "defense"}),
-        **model.model_dump(include={"preset", "changed", "settings", "weights"}),
-        dataset=model.data.name,
-        split=model.data.split,
-        fingerprint=model.data.fingerprint,
-        recipe=training.recipe if training else {},
-        warnings=sorted(flag.code for flag in model.flags),
-        measures={name: round(value, DIGITS) for name, value in sorted(measures.items())},
-        results=sorted(scores, key=lambda s: (s.eps or 0, s.title, s.images, digest(s.settings))),
-    )
+    return FoundModel.model_construct(**{n: (recorded | made)[n] for n in FoundModel.model_fields})
 
 
 def _accuracy(result: Result) -> Score:
-    names = {"attack": result.attack, "suite": result.suite, "sample": digest(result.indices)}
-    return _score(result, result.accuracy, **names)
+    median = result.median_distance
+    return _score(
+        result,
+        result.accuracy,
+        attack=result.attack,
+        suite=result.suite,
+        sample=digest(result.indices),
+        revision=None if result.attack == CLEAN else result.revision or None,
+        median=median and float(f"{min(median, UNBROKEN):.6g}"),
+    )
 
 
-def _score(record: Result | TransferMatrix, share: float, **names: str | None) -> Score:
+def _score(record: Result | TransferMatrix, share: float, **more: object) -> Score:
     asked = record.model_dump(include={"eps", "norm", "settings"})
     percent = round(100 * share, DIGITS)
-    return Score.model_validate(asked | names | {"percent": percent, "images": record.images})
+    return Score.model_validate(asked | more | {"percent": percent, "images": record.images})
 
 
 MAX_MEGABYTES = 32

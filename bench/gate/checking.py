@@ -1,5 +1,6 @@
 """What `bench check` does, with `--update` and without, and how it shows its verdicts."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,23 +12,37 @@ from bench.errors import InputError
 from bench.gate.baseline import (
     FORMAT,
     Baseline,
+    FoundModel,
     Tolerances,
     gated_models,
     read_baseline,
     write_baseline,
 )
-from bench.gate.comparison import GateCheck, GateResult, compare
+from bench.gate.comparison import GateCheck, GateResult, blind_spots, compare
 from bench.store.reading import read_stores
 from reports.formats import markdown
 from reports.formats.terminal import print_table
 from reports.model.table import Cell, Row, Table
+from reports.records.collection import Collection
 from reports.text import counted, one_line
 
 Tell = Callable[[str], None]
 
 
 def check(path: Path, stores: Sequence[Path], points: float | None, tell: Tell) -> GateResult:
-    return compare(read_baseline(path), gated_models(read_stores(stores, tell)), points)
+    baseline = read_baseline(path)
+    return compare(baseline, _found(read_stores(stores, tell)), points)
+
+
+def _found(collection: Collection) -> list[FoundModel]:
+    known = len(collection.damaged)
+    found = gated_models(collection)
+    for path in collection.damaged[known:]:
+        raise InputError(
+            f"{path} is damaged, so what was last measured is unknown. "
+            "Delete it, and run the commands that you gate again."
+        )
+    return found
 
 
 def update(path: Path, stores: Sequence[Path], points: float | None, tell: Tell) -> int:
@@ -39,10 +54,15 @@ def update(path: Path, stores: Sequence[Path], points: float | None, tell: Tell)
     collection = read_stores(stores, tell)
     if collection.damaged:
         raise InputError("A baseline of a damaged store could lack results, so none was written.")
-    entries = gated_models(collection)
+    entries = _found(collection)
+    if failed := dict.fromkeys(entry.label for entry in entries if entry.failed):
+        raise InputError(
+            f"The last command for {', '.join(failed)} failed or was stopped, so a baseline "
+            "could lack results, and none was written. Run that command again."
+        )
     stored = Counter(model.label for model in collection.models.values())
     for label in stored - Counter(entry.label for entry in entries):
-        tell(f"Of the models called {label}, only the newest is written. --name tells them apart.")
+        tell(f"Of the models called {label}, only the last is written. --name tells them apart.")
     entries = [entry for entry in entries if entry.results]
     if not entries:
         raise InputError("The store has no results, and an empty baseline could never fail.")
@@ -52,9 +72,11 @@ def update(path: Path, stores: Sequence[Path], points: float | None, tell: Tell)
         format=FORMAT,
         tolerances=(earlier.tolerances if earlier else Tolerances()).with_accuracy(points),
         tolerances_by_label={label: own for label, own in by_label.items() if label in labels},
-        models=entries,
+        models=list(entries),
     )
     write_baseline(path, baseline)
+    for remark in blind_spots(baseline):
+        tell(f"Note: {remark}")
     return sum(len(entry.results) for entry in entries)
 
 
@@ -99,7 +121,7 @@ def _conclusion(comparison: GateResult) -> str:
         verdict += (
             f" Not in the baseline, so not checked: {counted(comparison.unchecked, 'result')}."
         )
-    return verdict
+    return " ".join([verdict, *comparison.remarks])
 
 
 def _failure(check: GateCheck) -> str:
@@ -111,7 +133,7 @@ def _table(checks: Sequence[GateCheck]) -> Table:
     for check in checks:
         numbers = (check.expected, check.found, check.change, check.tolerance)
         cells = [Cell(check.model), Cell(check.name)]
-        digits = 3 if check.tolerance and check.tolerance < 0.1 else 2
+        digits = max(2, 1 - math.floor(math.log10(check.tolerance or 1)))
         cells += [Cell(value=number, digits=digits) for number in numbers]
         cells.append(Cell("FAIL", bold=True) if check.failure else Cell("ok"))
         rows.append(Row(cells, rule_above=previous not in (None, check.model)))

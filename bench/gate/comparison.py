@@ -1,12 +1,13 @@
 """The gate's verdicts: one for each number of the baseline."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench.gate.baseline import DIGITS, Baseline, GatedModel, Score, Tolerances
-from reports.records import TRANSFER_MATRIX
+from bench.gate.baseline import Baseline, FoundModel, GatedModel, Score, Tolerances
+from reports.records import CLEAN, TRANSFER_MATRIX
 from reports.text import differing, flattened
 
 
@@ -23,7 +24,7 @@ class GateCheck:
     def change(self) -> float | None:
         if self.expected is None or self.found is None:
             return None
-        return round(self.found - self.expected, DIGITS)
+        return round(self.found - self.expected, 9)
 
 
 @dataclass(frozen=True)
@@ -31,39 +32,103 @@ class GateResult:
     checks: list[GateCheck]
     unchecked: int
     """How many of the store's results the baseline lacks."""
+    remarks: list[str]
 
     @property
     def failures(self) -> list[GateCheck]:
         return [check for check in self.checks if check.failure]
 
 
+MEDIAN_PERCENT = 5.0
+UNFINISHED = "The last command that measured it failed or was stopped. Run that again."
+
+
 def compare(
-    baseline: Baseline, found: Sequence[GatedModel], points: float | None = None
+    baseline: Baseline, found: Sequence[FoundModel], points: float | None = None
 ) -> GateResult:
-    """`found` has the newest models first. `points` replaces every tolerance of accuracy."""
+    """`found` has the last measured first. `points` replaces every tolerance of accuracy."""
     expected = baseline.models
     rivals = Counter(entry.description for entry in expected)
+    gated = {(entry.description, entry.variant) for entry in expected}
     checks: list[GateCheck] = []
     unchecked = sum(len(entry.results) for entry in found)
     for old, title in zip(expected, _titles(expected), strict=True):
         swept = rivals[old.description] > 1
         alike = [entry for entry in found if entry.description == old.description]
         same = [entry for entry in alike if entry.variant == old.variant]
-        new = next(iter(same if same or swept else alike), None)
-        if new is None:
-            wanted = ", ".join(_facts(old).values())
-            own = [
-                GateCheck("model", failure=f"Missing: the store has no {old.label} with {wanted}.")
-            ]
-        else:
-            tolerances = baseline.tolerances_of(old.label).with_accuracy(points)
+        if not (counterparts := same if same or swept else alike[:1]):
+            wanted = ", ".join(old.facts.values())
+            missing = f"Missing: the store has no {old.label} with {wanted}."
+            checks.append(GateCheck("model", failure=missing, model=title))
+            continue
+        since = counterparts[0].measured
+        if not swept and alike[0].measured > since:
+            counterparts.append(alike[0])  # Its settings have changed, and both must pass.
+        tolerances = baseline.tolerances_of(old.label).with_accuracy(points)
+        asked = {score.question for score in old.results}
+        for new in counterparts:
             own = [_check_score(score, old, new, tolerances) for score in old.results]
             own += _check_mechanism(old, new, tolerances)
             own += _check_twins(old, new, found)
-            asked = {score.question for score in old.results}
             unchecked -= sum(score.question in asked for score in new.results)
-        checks += [replace(check, model=title) for check in own]
-    return GateResult(checks, max(unchecked, 0))
+            name = title if new is counterparts[0] else f"{title}, now with {new.variant}"
+            checks += [replace(check, model=name) for check in own]
+        strangers = (
+            entry
+            for entry in found
+            if entry.name == old.name
+            and entry.measured > counterparts[-1].measured
+            and rivals[entry.description] != 1
+            and (entry.description, entry.variant) not in gated
+        )
+        if stranger := next(strangers, None):
+            checks.append(GateCheck("model", failure=_superseded(old, stranger), model=title))
+        if any(new.failed for new in counterparts):
+            checks.append(GateCheck("last command", failure=UNFINISHED, model=title))
+    return GateResult(checks, max(unchecked, 0), list(_unwatched(baseline)))
+
+
+def _superseded(old: GatedModel, new: GatedModel) -> str:
+    was, now = differing([old.facts, new.facts])
+    how = f"with {', '.join(now)}" if now else f"without {', '.join(was)}"
+    return (
+        f"It was last measured {how}, which the baseline lacks. "
+        "Use --update, or give that model another --name."
+    )
+
+
+def blind_spots(baseline: Baseline) -> Iterator[str]:
+    """Why a loss of robustness could pass this baseline."""
+    for entry, title in zip(baseline.models, _titles(baseline.models), strict=True):
+        points = baseline.tolerances_of(entry.label).accuracy
+        attacked = [s for s in entry.results if s.attack not in (CLEAN, TRANSFER_MATRIX)]
+        at_floor = [score for score in attacked if score.percent <= points and not score.median]
+        if not attacked:
+            yield f"{title} has no result under attack, so a loss of robustness would pass."
+        elif at_floor:
+            yield (
+                f"{title} cannot fall by more than the tolerance of {points:g} under "
+                f"{'; '.join(f'{s.title} ({s.percent:g}%)' for s in at_floor)}. "
+                "Gate it at a smaller --eps, or by the median of --attack curve."
+            )
+        if attacked and 0 < points < 100 / (images := min(s.images for s in attacked)):
+            yield (
+                f"{title} has as few as {images} images, and one of them is {100 / images:.3g} "
+                f"points. A tolerance of {points:g} needs --images {math.ceil(100 / points)}."
+            )
+    yield from _unwatched(baseline)
+
+
+def _unwatched(baseline: Baseline) -> Iterator[str]:
+    named: set[str] = set()
+    watched = {"accuracy"}
+    for entry in baseline.models:
+        named.update(baseline.tolerances_of(entry.label).model_dump(exclude_none=True))
+        watched.update(entry.measures)
+        watched.update("median" for score in entry.results if score.median is not None)
+        watched.update("transfer" for score in entry.results if score.attack == TRANSFER_MATRIX)
+    if idle := sorted(named - watched):
+        yield f"No model has a value for these, so they are not watched: {', '.join(idle)}."
 
 
 def _check_score(
@@ -72,6 +137,10 @@ def _check_score(
     transfer = score.attack == TRANSFER_MATRIX
     tolerance = tolerances.transfer if transfer else tolerances.accuracy
     check = partial(GateCheck, score.title, score.percent, tolerance=tolerance)
+    if score.median is not None:
+        share = (MEDIAN_PERCENT if tolerances.median is None else tolerances.median) / 100
+        tolerance = share * score.median
+        check = partial(GateCheck, f"{score.title}, median ε", score.median, tolerance=tolerance)
     alike = [other for other in new.results if other.question == score.question]
     if not alike:
         return check(failure="Missing: the store has no such result.")
@@ -80,17 +149,23 @@ def _check_score(
     same = next((other for other in alike if not _mismatch(score, other)), None)
     if same is None:
         return check(failure=_mismatch(score, alike[0]))
-    change = round(same.percent - score.percent, DIGITS)
-    failure = None
-    if tolerance is not None and abs(change) > tolerance:
+    found = check(same.percent if score.median is None else same.median or 0.0)
+    change, failure = found.change or 0.0, None
+    what, unit = ("Accuracy", " points") if score.median is None else ("The median", "")
+    if score.revision not in (None, same.revision) and new.weights != old.weights:
+        failure = (
+            "The attack's code and the weights have both changed, so a weaker attack could hide "
+            "a loss. Check the new attack on the old weights, and --update."
+        )
+    elif tolerance is not None and abs(change) > tolerance:
         if transfer:
             failure = f"The rate of transfer between members moved by {change:+g} points."
         elif change < 0:
-            failure = f"Accuracy fell by {-change:g} points.{_retuned(old, new)}"
+            failure = f"{what} fell by {-change:g}{unit}.{_retuned(old, new)}"
         elif new.weights == old.weights:
             cause = "the scoring has changed" if score.attack == "clean" else "the attack is weaker"
-            failure = f"Accuracy rose by {change:g} points on unchanged weights: {cause}."
-    return check(same.percent, failure=failure)
+            failure = f"{what} rose by {change:g}{unit} on unchanged weights: {cause}."
+    return replace(found, failure=failure)
 
 
 def _mismatch(old: Score, new: Score) -> str | None:
@@ -139,16 +214,11 @@ def _check_twins(
         yield GateCheck("weights", failure="They are vanilla's, so the defense did nothing.")
 
 
-def _facts(entry: GatedModel) -> dict[str, str]:
-    described = {"dataset", "split", "arch", "members", "seed", "rule", "preset"}
-    return flattened(entry.model_dump(include=described) | entry.changed)
-
-
 def _titles(entries: Sequence[GatedModel]) -> Iterator[str]:
     """The label, with whatever tells it from the others of that label."""
     facts: dict[str, list[dict[str, str]]] = {}
     for entry in entries:
-        facts.setdefault(entry.label, []).append(_facts(entry))
+        facts.setdefault(entry.label, []).append(entry.facts)
     details = {label: iter(differing(each)) for label, each in facts.items()}
     for entry in entries:
         detail = ", ".join(next(details[entry.label]))

@@ -22,7 +22,8 @@ CACHED, TO_DO, UNKNOWN = "cached", "to do", "unknown"
 
 def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
     say, launcher = pipeline.reporter.say, pipeline.launcher
-    units, pending = all_units(plan), pending_units(plan, pipeline.store)
+    units = all_units(plan)
+    pending = pending_units(plan, pipeline.store, force=pipeline.placement.force)
     absent = [evaluation for evaluation in plan if evaluation.spec.facts.fingerprint is None]
     states = {unit.key: CACHED for unit in units} | {unit.key: TO_DO for unit in pending}
     states |= {unit.key: UNKNOWN for unit in all_units(absent)}

@@ -11,6 +11,7 @@ import torch
 from bench.config import names
 from bench.config.request import Placement, refuse_too_many
 from bench.errors import BenchError, InputError
+from bench.measure.contract import model_path
 from bench.measure.evaluation import Evaluation
 from bench.running.devices import find_device
 from bench.running.launcher import InProcess, Launcher, UnitEnd
@@ -18,6 +19,7 @@ from bench.running.progress import Reporter
 from bench.running.slurm import Slurm
 from bench.running.workers import Workers
 from bench.store.cache import Store
+from bench.store.history import Asked, note_command
 from bench.store.units import Unit, in_order
 from reports.records.collection import Collection
 from reports.text import counted
@@ -76,17 +78,53 @@ def all_units(plan: Sequence[Evaluation]) -> list[Unit]:
     return in_order(unit for evaluation in plan for unit in evaluation.units)
 
 
-def pending_units(plan: Sequence[Evaluation], store: Store) -> list[Unit]:
-    wanted = [unit for evaluation in plan for unit in evaluation.missing_units(store)]
+def pending_units(plan: Sequence[Evaluation], store: Store, *, force: bool = False) -> list[Unit]:
+    wanted = [
+        unit for each in plan for unit in (each.units if force else each.missing_units(store))
+    ]
     refuse_too_many(len(wanted))
-    return in_order(wanted, skip=lambda unit: unit.is_done(store))
+    return in_order(wanted, skip=lambda unit: not force and unit.is_done(store))
+
+
+def _promised(plan: Sequence[Evaluation]) -> list[Asked]:
+    return [
+        Asked(
+            label=each.spec.label,
+            keys={each.spec.id: each.spec.weights.key} | {r.id: r.key for r in each.rows},
+        )
+        for each in plan
+    ]
+
+
+def _discard(plan: Sequence[Evaluation], store: Store) -> None:
+    """Records go first, so that an interruption leaves none that the units do not back."""
+    for evaluation in plan:
+        weights = evaluation.spec.weights
+        if weights.needs or not weights.unit_keys:  # A stored run is found by its record.
+            model_path(evaluation.spec, store).unlink(missing_ok=True)
+        for row in evaluation.rows:
+            row.path(store).unlink(missing_ok=True)
+    for unit in all_units(plan):
+        with store.lock(unit.key, unit.title):
+            unit.path(store).unlink(missing_ok=True)
+            unit.checkpoint(store).unlink(missing_ok=True)
 
 
 def execute(
-    plan: Sequence[Evaluation], store: Store, launcher: Launcher, reporter: Reporter
+    plan: Sequence[Evaluation],
+    store: Store,
+    launcher: Launcher,
+    reporter: Reporter,
+    about: str,
+    *,
+    force: bool,
 ) -> Outcome:
-    units = pending_units(plan, store)
+    """`about` names the command in the store's history."""
+    units = pending_units(plan, store, force=force)
     store.layout.create()
+    note_command(store.layout, about, _promised(plan))
+    if force:
+        _discard(plan, store)
     pending = {unit.key for unit in units}
     served: dict[str, list[Evaluation]] = defaultdict(list)
     for evaluation in plan:
@@ -110,4 +148,7 @@ def execute(
     records = Collection([store.layout])
     for evaluation in {evaluation.spec.id: evaluation for evaluation in plan}.values():
         evaluation.collect(store, records)
+    freed = (each.spec for each in plan if each.spec.weights.digest(store) is None)
+    if labels := dict.fromkeys(spec.label for spec in freed if spec.id in records.models):
+        reporter.say(f"The weights of {', '.join(labels)} were freed. --force trains them again.")
     return Outcome(records, failures, len(pending) - len(failures))

@@ -11,7 +11,7 @@ from typing import ClassVar, Protocol
 
 import torch
 
-from bench.errors import BenchError
+from bench.errors import BenchError, exits_as_errors
 from bench.running.devices import describe_device
 from bench.running.progress import Reporter
 from bench.store.cache import Store
@@ -122,7 +122,8 @@ class InProcess:
 def attempt(unit: Unit, context: Context) -> str | None:
     """Complete a unit, or say why not. Only a full disk, which fails them all, is raised."""
     try:
-        unit.complete(context)
+        with exits_as_errors():
+            unit.complete(context)
     except BenchError as error:
         return str(error)
     except Exception as error:

@@ -14,7 +14,7 @@ import cloudpickle
 import torch
 from pydantic import BaseModel
 
-from bench.errors import InputError
+from bench.errors import InputError, exits_as_errors
 from bench.plugins.files import MODULE_PREFIX, load_module
 from bench.running.launcher import UnitEnd, attempt
 from bench.running.progress import Reporter
@@ -62,7 +62,7 @@ class PickledUnits:
 
 
 class Event(BaseModel):
-    kind: Literal["started", "advanced", "said", "done", "failed", "disk-error"]
+    kind: Literal["started", "advanced", "said", "done", "failed", "disk-error", "interrupted"]
     key: str = ""
     text: str = ""
     share: float = 0.0
@@ -100,7 +100,8 @@ class RemoteBatch:
 
     def run(self, send: Callable[[Event], None]) -> None:
         try:
-            units = self.units.open()
+            with exits_as_errors():
+                units = self.units.open()
             store = Store(self.root, lambda text: send(Event(kind="said", text=text)))
             if self.device.type == "cuda":
                 torch.cuda.set_device(self.device)

@@ -1,13 +1,16 @@
 """The command stays on the login node, and submits each job once its needs are in the store."""
 
+import os
+import signal
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import torch
 from pydantic import ValidationError
@@ -58,7 +61,21 @@ class JobTask:
 
     def __call__(self) -> None:
         torch.set_num_threads(self.threads)
+        from submitit import JobEnvironment
+
+        number = getattr(signal, f"SIG{JobEnvironment.USR_SIG}")
+        if callable(requeue := signal.getsignal(number)):
+            signal.signal(number, partial(self._interrupt, requeue))
         self.remote.run(Journal(self.journal).append)
+
+    def _interrupt(self, requeue: Callable[..., object], *signalled: object) -> NoReturn:
+        """submitit exits or raises in its handler, and a unit would take either for its own."""
+        try:
+            requeue(*signalled)
+        except Exception as error:
+            Journal(self.journal).append(Event(kind="interrupted", text=str(error)))
+        finally:
+            os._exit(1)
 
     def checkpoint(self) -> "DelayedSubmission":
         """submitit requeues a task that has this. The units keep their own checkpoints."""
@@ -132,6 +149,8 @@ class SlurmJob:
     since: float = 0.0
     """When it was first seen in this status."""
     under_way: str | None = None
+    interrupted: bool = False
+    """Slurm told it to stop, and it could not requeue itself."""
     unseen: dict[str, UnitEnd] = field(default_factory=dict)
     """Units that it has ended, until their files show here."""
 
@@ -207,6 +226,9 @@ class SlurmRun:
             # A requeued job goes through the units that it has ended once more.
             if event.key and not self.backlog.unfinished([job.units[event.key]]):
                 continue
+            if event.kind == "interrupted":
+                job.interrupted = True
+                self.reporter.say(f"Slurm job {job.id} could not be requeued: {event.text}")
             if event.kind == "started":
                 if job.under_way == event.key:
                     self.reporter.say(f"Slurm job {job.id} was requeued, and goes on.")
@@ -227,7 +249,8 @@ class SlurmRun:
     def _settle(self, job: SlurmJob, left: list[Unit]) -> Iterator[UnitEnd]:
         """A job is over, and these units are not."""
         state = job.status.state
-        if state in INTERRUPTED and self.resubmissions[left[0].key] < MAX_RESUBMISSIONS:
+        interrupted = job.interrupted or state in INTERRUPTED
+        if interrupted and self.resubmissions[left[0].key] < MAX_RESUBMISSIONS:
             self.resubmissions[left[0].key] += 1
             self.reporter.say(f"Slurm job {job.id} ended as {state}, and is submitted again.")
             blamed = []

@@ -1,5 +1,6 @@
 """Finding one of our runs in a store, and its weights."""
 
+import shlex
 from typing import Any
 
 from bench.config import names
@@ -8,7 +9,7 @@ from bench.measure.weights import StoredWeights
 from bench.models.architecture import REGISTRY, Architecture
 from bench.store.cache import Store
 from bench.store.reading import read_stores
-from reports.records import Model
+from reports.records import CLEAN, Model
 
 SHORTEST_ID = 6
 
@@ -55,6 +56,18 @@ def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeight
     if weights.digest(store) != model.weights:
         raise InputError(
             f"The weights of {model.label} ({model.id}) are missing from {store.layout.root}, or "
-            "damaged. The `bench run` command in its results trains them again."
+            f"damaged. This trains them again: {_training_command(model, store)} --force"
         )
     return weights
+
+
+def _training_command(model: Model, store: Store) -> str:
+    """That of a clean result, so that no attack is redone. `bench eval` may have renamed it."""
+    collection = read_stores(store.layout.root, store.tell)
+    commands = (
+        result.command
+        for result in sorted(collection.results, key=lambda result: result.attack != CLEAN)
+        if collection.models[result.model].key == model.key
+        and result.command.startswith("bench run")
+    )
+    return f"{next(commands, 'bench run ...')} --out {shlex.quote(str(store.layout.root))}"

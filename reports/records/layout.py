@@ -36,6 +36,10 @@ class Layout:
         return self.records / "studies"
 
     @property
+    def commands(self) -> Path:
+        return self.records / "commands"
+
+    @property
     def samples(self) -> Path:
         """Optional pictures, `<result id>.npz`: a few broken images as float32 N×C×H×W
         `clean` and `adversarial`, with their `indices`."""

@@ -1,3 +1,4 @@
+import shlex
 import shutil
 
 import pytest
@@ -71,6 +72,28 @@ def test_freeing_the_weights_keeps_every_result(undisturbed, finished, saves):
     assert bench.results(finished).equals(rows)
     scenario.run(finished, eps=0.1)
     assert scenario.substance(finished)[1] == undisturbed.substance[1]
+
+
+def test_the_advice_for_freed_weights_brings_them_back(undisturbed, finished, no_report):
+    gone(finished, "--weights")
+    with pytest.raises(bench.InputError, match="trains them again") as refusal:
+        bench.load_ensemble("adp", out=finished)
+    assert command(*shlex.split(str(refusal.value).partition(": bench ")[2])).code == 0
+    assert len(bench.load_ensemble("adp", out=finished).members) == 2
+    assert scenario.substance(finished)[1:] == undisturbed.substance[1:]
+
+
+def test_force_does_all_the_work_again_and_once(undisturbed, finished, saves):
+    scenario.run(finished, force=True)
+    assert saves == undisturbed.saves
+    assert scenario.substance(finished) == undisturbed.substance
+
+
+def test_force_on_a_stored_run_attacks_again_and_keeps_its_weights(finished, saves):
+    options = {"dataset": "digits", "preset": "smoke", "attack": "clean", "out": finished}
+    bench.evaluate("adp", force=True, quiet=True, **options)
+    assert {name.partition("/")[0] for name in saves} - {"checkpoints"} == {"outcomes"}
+    assert bench.load_ensemble("adp", out=finished)
 
 
 def test_nothing_goes_while_a_command_is_between_two_units(finished):

@@ -202,6 +202,63 @@ def test_bad_flags_exit_with_2(gate, flags, words, tmp_path, monkeypatch):
     assert (ended.code, words in ended.text) == (2, True), ended.text
 
 
+def test_a_measure_that_is_not_a_number_fails(gate):
+    after = records(measures={"confidence": float("nan")})
+    assert gate(records(), after, tolerances={"confidence": 0.1}).code == 1
+
+
+def test_a_tolerance_that_watches_nothing_is_remarked_on(gate):
+    ended = gate(records(), records(), tolerances={"transfer": 0, "loss": 1})
+    assert (ended.code, ended.text.endswith("not watched: transfer.")) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("revision", "weights", "code"), [("new", "new", 1), ("new", "old", 0), ("old", "new", 0)]
+)
+def test_the_attack_and_the_weights_may_not_change_together(gate, revision, weights, code):
+    before = records(weights="old", result={"revision": "old"})
+    assert gate(before, records(weights=weights, result={"revision": revision})).code == code
+
+
+@pytest.mark.parametrize(
+    ("now", "weights", "words"),
+    [
+        (0.0039, "new", "Passed"),
+        (0.0037, "new", "The median fell by 0.0003"),
+        (None, "new", "Passed"),
+        (0.005, "old", "the attack is weaker"),
+    ],
+)
+def test_a_model_that_no_image_survives_is_gated_by_its_curves_median(gate, now, weights, words):
+    def curve(median, weights):
+        return records(
+            0, 3, "curve", {"eps": None, "distances": [0, median, None]}, weights=weights
+        )
+
+    ended = gate(curve(0.004, "old"), curve(now, weights))
+    assert (ended.code, words in ended.text) == (int(words != "Passed"), True), ended.text
+
+
+def test_a_baseline_without_revisions_takes_any(gate):
+    assert gate(records(), records(weights="new", result={"revision": "new"})).code == 0
+
+
+@pytest.mark.parametrize(
+    ("stored", "remark"),
+    [
+        (records(attack="clean"), "no result under attack"),
+        (records(0), "cannot fall by more than the tolerance of 1 under pgd, L∞ 0.01 (0%)"),
+        (records(12, 24), "one of them is 4.17 points. A tolerance of 1 needs --images 100"),
+        (records(), None),
+    ],
+)
+def test_an_update_remarks_on_a_baseline_that_cannot_catch_a_loss(tmp_path, stored, remark):
+    write_store(tmp_path, *stored)
+    ended = command("check", tmp_path / "b.json", "--update", "--out", tmp_path)
+    assert ended.code == 0
+    assert remark in ended.text if remark else "Note" not in ended.text
+
+
 def test_an_empty_store_makes_no_baseline(tmp_path):
     write_store(tmp_path, make_model())
     assert command("check", tmp_path / "b.json", "--update", "--out", tmp_path).code == 2
