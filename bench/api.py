@@ -10,6 +10,7 @@ from torch import nn
 
 from attacks.contract import Attack
 from bench.config.request import EvalRequest, Placement, TrainRequest
+from bench.models.classifier import handing_back
 from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
 from bench.store.cache import Store
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 DefenseLike = str | Defense | type[Defense]
 AttackLike = str | Attack | type[Attack]
+ModelLike = str | Path | nn.Module
 ArchLike = str | Callable[[tuple[int, int, int], int], nn.Module]
 
 
@@ -60,7 +62,8 @@ def run(
     Args:
         defense: Names, `file.py:Class`, classes or instances; vanilla and fdt-hybrid by default.
         dataset: A dataset's name, an `.npz` file, or a folder of images.
-        arch: A name, `file.py:factory`, or a function of an image's shape and the class count.
+        arch: A name, `file.py:factory`, a pretrained `timm:NAME` or `hf:NAME`, or a function of
+            an image's shape and the class count.
         members: The ensemble's size.
         seeds: An ensemble is trained for each.
         preset: `smoke`, `quick` or `paper`; by default `paper` on a GPU and `quick` on a CPU.
@@ -109,7 +112,7 @@ def run(
 
 
 def evaluate(
-    model: str | Path | Sequence[str | Path],
+    model: ModelLike | Sequence[ModelLike],
     *,
     dataset: str | Path,
     arch: ArchLike | None = None,
@@ -117,6 +120,8 @@ def evaluate(
     std: float | Sequence[float] | None = None,
     relu_slope: float = 0.0,
     model_dir: str | Path = "models",
+    straight_through: str | Sequence[str] | None = None,
+    allow_code: bool = False,
     preset: str | None = None,
     settings: Mapping[str, object] | None = None,
     rule: Literal["softmax", "logits", "vote"] | None = None,
@@ -138,7 +143,9 @@ def evaluate(
     """Attack a given model, as `bench eval` does, and return a row for each result.
 
     Args:
-        model: A run's label or id, a weight file, `file.py:factory` or `robustbench:NAME`.
+        model: A module or an `Ensemble`, which takes images in [0, 1] and is handed back in the
+            mode, on the device and with the `requires_grad` that it came in. Or else a run's
+            label or id, a file, `file.py:factory`, `timm:NAME`, `hf:NAME` or `robustbench:NAME`.
             Several are the members of one ensemble.
         arch: The architecture of a weight file, if it cannot be recognised, or of a stored run
             that was trained with a plug-in.
@@ -146,6 +153,10 @@ def evaluate(
         std: Its standard deviation.
         relu_slope: For weights that were trained with leaky ReLUs.
         model_dir: RobustBench's folder.
+        straight_through: Steps with no useful gradient, which attacks treat as the identity:
+            each a submodule's path or class, or the path of a method.
+        allow_code: Whether to load TorchScript, `torch.export` and whole pickles, which can run
+            any code, and a hub model's own Python files.
         rule: How the members' logits are combined; by default as the model says, or `softmax`.
 
     The other arguments are those of `run`.
@@ -156,6 +167,8 @@ def evaluate(
         std=std,
         relu_slope=relu_slope,
         model_dir=model_dir,
+        straight_through=straight_through,
+        allow_code=allow_code,
         dataset=dataset,
         data_dir=data_dir,
         split=split,
@@ -192,7 +205,8 @@ def _answer(
     request: TrainRequest | EvalRequest, placement: Placement, quiet: bool
 ) -> "pandas.DataFrame":
     pipeline = Pipeline(placement, Console(stderr=True, quiet=quiet))
-    with torch.inference_mode(False):  # The caller may have switched gradients off.
+    # The caller may have switched gradients off.
+    with torch.inference_mode(False), handing_back():
         outcome = pipeline.execute(pipeline.plan(request))
     outcome.raise_failures()
     return to_frame(result_rows(outcome.records))

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from bench.errors import InputError
 
+MOST_LISTED = 100
+
 
 def fold(name: str) -> str:
     return name.strip().casefold().replace("_", "").replace("-", "")
@@ -24,4 +26,6 @@ def match(name: str, known: Iterable[str], kind: str) -> str:
     close = difflib.get_close_matches(fold(name), spellings, n=1)
     suggestion = f" Did you mean '{spellings[close[0]]}'?" if close else ""
     listing = f" Choose from: {', '.join(choices)}." if choices else " There are none."
+    if len(choices) > MOST_LISTED:
+        listing = ""
     raise InputError(f"Unknown {kind} '{name}'.{suggestion}{listing}")

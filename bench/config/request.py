@@ -59,6 +59,19 @@ def _paths(value: Any) -> list[str]:
     return [os.fspath(item) for item in ([value] if isinstance(value, str | Path) else value)]
 
 
+def _models(value: Any) -> list[Any]:
+    """Names, paths and live modules. A module may be iterable, and is still one model."""
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    models = list(value) if several and not hasattr(value, "named_modules") else [value]
+    for model in models:
+        live = hasattr(model, "named_modules") and not isinstance(model, type)
+        if not (live or isinstance(model, str | os.PathLike)):
+            raise InputError(
+                f"A model is a name, a path or an nn.Module, and not a {type(model).__name__}."
+            )
+    return [os.fspath(model) if isinstance(model, os.PathLike) else model for model in models]
+
+
 def one_of(kind: str, *known: str) -> BeforeValidator:
     return BeforeValidator(lambda name: name and names.match(str(name), known, kind))
 
@@ -105,7 +118,9 @@ class Request(BaseModel):
         tuple[Count, Count] | None,
         _data("--image-size", "HxW", "Resize your own images.", separator="x"),
     ] = None
-    arch: Annotated[Any, _ensemble("--arch", "NAME", "An architecture, or file.py:factory.")] = None
+    arch: Annotated[
+        Any, _ensemble("--arch", "NAME", "An architecture, file.py:factory, timm:NAME or hf:NAME.")
+    ] = None
     rule: Annotated[
         Literal["softmax", "logits", "vote"] | None,
         one_of("rule", "softmax", "logits", "vote"),
@@ -240,12 +255,14 @@ class TrainRequest(Request):
 
 class EvalRequest(Request):
     models: Annotated[
-        Paths,
+        tuple[Any, ...],
+        BeforeValidator(_models),
         Field(min_length=1, max_length=MAX_MEMBERS),
         _ensemble(
             "MODEL",
             "MODEL...",
-            "A run's label or id, weight files, file.py:factory or robustbench:NAME. "
+            "A run's label or id, a file of weights, TorchScript, torch.export or ONNX, "
+            "file.py:factory, timm:NAME, hf:NAME or robustbench:NAME. "
             "Several are the members of one ensemble.",
             takes=list[str],
             separator=None,
@@ -269,6 +286,20 @@ class EvalRequest(Request):
     model_dir: Annotated[
         Path, _ensemble("--model-dir", "DIR", "RobustBench's folder; models by default.")
     ] = Path("models")
+    straight_through: Annotated[
+        References,
+        _ensemble(
+            "--straight-through",
+            "STEP",
+            "Pass gradients unchanged through this submodule or method.",
+            decides=Decides.VALUE,
+            takes=list[str],
+        ),
+    ] = ()
+    allow_code: Annotated[
+        bool,
+        _ensemble("--allow-code", None, "Load files whose format can run code.", takes=bool),
+    ] = False
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bench.errors import InputError
 from bench.models.ensemble import Member, make_leaky
+from bench.models.hubs import Pretrained, is_pretrained
 from bench.models.networks import (
     Bottleneck,
     ResNet,
@@ -56,9 +58,14 @@ REGISTRY = Registry("architecture", "fdt_bench.architectures", ARCHITECTURES | S
 @dataclass(frozen=True)
 class Architecture:
     origin: Origin
+    pretrained: Pretrained | None = None
+    """With it, members start from its weights, and keep its normalisation."""
 
     @classmethod
     def find(cls, reference: str | Factory, *, stand_in: bool = False) -> "Architecture":
+        if isinstance(reference, str) and is_pretrained(reference):
+            pretrained = Pretrained.find(reference)
+            return cls(Origin(reference, reference, reference, pretrained.digest), pretrained)
         origin = REGISTRY.find(reference)
         if stand_in and origin.builtin and origin.name + NARROW in STAND_INS:
             origin = REGISTRY.find(origin.name + NARROW)
@@ -72,6 +79,22 @@ class Architecture:
         std: Sequence[float] | None = None,
         relu_slope: float = 0.0,
     ) -> Member:
+        if self.pretrained:
+            network = self.pretrained.network(classes)
+            own_mean, own_std = self.pretrained.normalisation
+            mean, std = mean or own_mean, std or own_std
+            if size := self.pretrained.fixed_size:
+                network.register_forward_pre_hook(partial(_stretched, size))
+        else:
+            network = self._network(shape, classes)
+        if relu_slope:
+            make_leaky(network, relu_slope)
+        member = Member(network, mean or [0.0] * shape[0], std or [1.0] * shape[0])
+        if self.origin.builtin:
+            member.use_channels_last()
+        return member
+
+    def _network(self, shape: Shape, classes: int) -> nn.Module:
         try:
             network = REGISTRY.load(self.origin)(shape, classes)
         except Exception as error:
@@ -81,12 +104,12 @@ class Architecture:
             ) from error
         if not isinstance(network, nn.Module):
             raise InputError(f"The architecture '{self.origin.name}' must return an nn.Module.")
-        if relu_slope:
-            make_leaky(network, relu_slope)
-        member = Member(network, mean or [0.0] * shape[0], std or [1.0] * shape[0])
-        if self.origin.builtin:
-            member.use_channels_last()
-        return member
+        return network
+
+
+def _stretched(size: tuple[int, int], _: nn.Module, images: tuple[Tensor]) -> Tensor:
+    """Inside the network, so that budgets still count the data's own pixels."""
+    return F.interpolate(images[0], size, mode="bilinear")
 
 
 def check_classifier(member: nn.Module, name: str, x: torch.Tensor, classes: int) -> torch.Tensor:

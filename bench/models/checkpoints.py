@@ -1,27 +1,91 @@
 """Fitting someone's state dicts to an architecture, strictly."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from bench.errors import InputError
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.networks import Shape
-from bench.models.weight_files import State, read_states
+from bench.models.weight_files import State, choose, find_states, read_file, split_key
 from bench.store.cache import tensor_digest
+from reports.records import Flag
 from reports.records.sealed import digest
 
 # The other common names for two parts of a ResNet.
-SYNONYMS = {".linear.": ".fc.", ".shortcut.": ".downsample."}
+SYNONYMS = {"linear": "fc", "shortcut": "downsample"}
+NORMALISATION = ("normalizer.mean", "normalizer.std")
+# What a Lightning module saves of its loss and metrics.
+NOT_THE_NETWORK = re.compile(r"(\w*_)?(criterion|loss|metrics?|acc|accuracy)(_\w*)?\.")
 SHOWN_KEYS = 5
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """The members in one file, each a state dict with `Member`'s keys."""
+
+    states: list[State]
+    arch: Architecture
+    classes: int
+    flags: list[Flag]
+
+    @classmethod
+    def fit(
+        cls,
+        content: object,
+        path: Path,
+        arch: Architecture | None,
+        shape: Shape,
+        classes: int,
+        *,
+        any_classes: bool = False,
+    ) -> "Checkpoint":
+        """Find the weights in a file's content, under whatever keys and prefixes.
+
+        Args:
+            content: What `read_file` gave.
+            path: The file, or `file:KEY` for one of several sets of weights in it.
+            arch: None for the built-in architecture that fits best.
+            shape: An image's channels, height and width.
+            classes: The number of classes in the data.
+            any_classes: Whether to accept weights that have more outputs than that.
+        """
+        file, key = split_key(path)
+        found = _under(key, find_states(content, file), file)
+        outer = choose({name: _size(state) for name, state in found.items()})
+        first = found[outer.taken[0]]
+        arch = arch or _best_built_in(first, shape, classes)
+        fitting = _Fitting(first, _expected(arch, shape, classes))
+        expected = fitting.expected
+        if any_classes and (outputs := fitting.other_width(classes)) > classes:
+            classes, expected = outputs, _expected(arch, shape, outputs)
+
+        states, taken, left = [], [], outer.left
+        for name in outer.taken:
+            fitting = _Fitting(found[name], expected)
+            if lines := _listed(fitting.mismatch):
+                raise InputError(
+                    f"{file} does not fit {arch.origin.name} for images of shape {shape} and "
+                    f"{classes} classes. Check --dataset, or name the architecture with "
+                    f"--arch NAME or --arch file.py:factory.{lines}"
+                )
+            inner = choose(dict.fromkeys(fitting.networks, 1))
+            states += [_usable(fitting.member(prefix), expected, file) for prefix in inner.taken]
+            taken += [_joined(key, name, prefix if inner.left else "") for prefix in inner.taken]
+            left = [*left, *(_joined(name, prefix) for prefix in inner.left)]
+        others = [_joined(key, name) for name in left]
+        return cls(states, arch, classes, [_other_weights(file, taken, others)] if left else [])
+
+
+@dataclass(frozen=True)
 class GivenWeights:
-    """Members' weights, known to fit `arch`."""
+    """Weights to start training from, known to fit `arch`."""
 
     paths: tuple[Path, ...]
     arch: Architecture
@@ -33,15 +97,7 @@ class GivenWeights:
         cls, paths: Sequence[Path], arch: Architecture | None, shape: Shape, classes: int
     ) -> "GivenWeights":
         """Without `arch`, take the built-in one that the weights fit best."""
-        if arch is None:
-            state = read_states(paths[0])[0]
-
-            def misfit(candidate: Architecture) -> int:
-                return sum(
-                    map(len, _mismatch(state, _expected(candidate, shape, classes)).values())
-                )
-
-            arch = min(map(Architecture.find, REGISTRY.builtin), key=misfit)
+        arch = arch or _checkpoint(paths[0], None, shape, classes).arch
         given = cls(tuple(path.resolve() for path in paths), arch, shape, classes)
         given.digest  # noqa: B018 - reading them all refuses a misfit before any work
         return given
@@ -50,53 +106,166 @@ class GivenWeights:
     def digest(self) -> str:
         return digest([tensor_digest(state) for state in self.states()])
 
-    def states(self) -> list[State]:
-        expected = _expected(self.arch, self.shape, self.classes)
-        states = []
-        for path in self.paths:
-            for state in read_states(path):
-                self._refuse_mismatch(path, _mismatch(state, expected))
-                states.append(_renamed(state, expected))
-        return states
+    @cached_property
+    def flags(self) -> list[Flag]:
+        return [flag for checkpoint in self._checkpoints() for flag in checkpoint.flags]
 
-    def _refuse_mismatch(self, path: Path, mismatch: dict[str, list[str]]) -> None:
-        lines = [
-            f"\n  {kind} ({len(keys)}): {', '.join(keys[:SHOWN_KEYS])}"
-            + (", ..." if len(keys) > SHOWN_KEYS else "")
-            for kind, keys in mismatch.items()
-            if keys
-        ]
-        if lines:
-            raise InputError(
-                f"{path} does not fit {self.arch.origin.name} for images of shape {self.shape} "
-                f"and {self.classes} classes. Check --dataset, or name the architecture with "
-                f"--arch NAME or --arch file.py:factory.{''.join(lines)}"
-            )
+    def states(self) -> list[State]:
+        return [state for checkpoint in self._checkpoints() for state in checkpoint.states]
+
+    def _checkpoints(self) -> Iterator[Checkpoint]:
+        return (_checkpoint(path, self.arch, self.shape, self.classes) for path in self.paths)
+
+
+def _checkpoint(path: Path, arch: Architecture | None, shape: Shape, classes: int) -> Checkpoint:
+    return Checkpoint.fit(read_file(split_key(path)[0]), path, arch, shape, classes)
+
+
+class _Fitting:
+    """One state dict, split into the copies of a network that it holds under any prefixes."""
+
+    def __init__(self, state: State, expected: State) -> None:
+        self.state, self.expected = state, expected
+        under: dict[str, dict[str, str]] = {}
+        for key in state:
+            for prefix, name in self._readings(key):
+                under.setdefault(prefix, {})[name] = key
+        needed = [name for name in expected if not name.endswith("num_batches_tracked")]
+
+        def fits(prefix: str) -> int:
+            return sum(state[k].shape == expected[n].shape for n, k in under[prefix].items())
+
+        whole = [prefix for prefix, keys in under.items() if keys.keys() >= set(needed)]
+        nearest = max(whole or under, key=fits, default="")
+        prefixes = [prefix for prefix in whole if fits(prefix) == fits(nearest)] or [nearest]
+        self.networks = {prefix: under.get(prefix, {}) for prefix in prefixes}
+        """For each prefix, the state's key for each of the network's names."""
+        used = {key for prefix in prefixes for key in self._keys(prefix).values()}
+        keys = self.networks[nearest]
+        self.misshapen = {
+            name: (tuple(state[key].shape), tuple(expected[name].shape))
+            for name, key in keys.items()
+            if state[key].shape != expected[name].shape
+        }
+        self.mismatch = {
+            "missing": [name for name in needed if name not in keys],
+            "unexpected": [
+                key.removeprefix(nearest)
+                for key in state
+                if key not in used and (key.startswith(nearest) or not NOT_THE_NETWORK.match(key))
+            ],
+            "of another shape": [
+                f"{name} is {given} and not {wanted}"
+                for name, (given, wanted) in self.misshapen.items()
+            ],
+        }
+
+    def _readings(self, key: str) -> Iterator[tuple[str, str]]:
+        """Each way to read the key as a prefix and one of the network's names."""
+        parts = key.split(".")
+        for cut in range(len(parts)):
+            rest = parts[cut:]
+            spellings = ".".join(rest), ".".join(SYNONYMS.get(part, part) for part in rest)
+            if name := next((name for name in spellings if name in self.expected), None):
+                yield "".join(f"{part}." for part in parts[:cut]), name
+
+    def _keys(self, prefix: str) -> dict[str, str]:
+        keys = {f"model.{name}": key for name, key in self.networks[prefix].items()}
+        beside = re.sub(r"model\.(module\.)?$", "", prefix)
+        if beside != prefix and all(beside + name in self.state for name in NORMALISATION):
+            keys |= {name: beside + name for name in NORMALISATION}
+        return keys
+
+    def member(self, prefix: str) -> State:
+        return {name: self.state[key] for name, key in self._keys(prefix).items()}
+
+    def other_width(self, classes: int) -> int:
+        """The number of outputs that the weights have, if only that keeps them from fitting."""
+        widths = Counter(
+            given[0] if wanted[:1] == (classes,) and given and given[1:] == wanted[1:] else 0
+            for given, wanted in self.misshapen.values()
+        )
+        return next(iter(widths)) if len(widths) == 1 else 0
+
+
+def _best_built_in(state: State, shape: Shape, classes: int) -> Architecture:
+    misfits = {}
+    for arch in map(Architecture.find, REGISTRY.builtin):
+        mismatch = _Fitting(state, _expected(arch, shape, classes)).mismatch
+        misfits[arch] = sum(map(len, mismatch.values()))
+        if not misfits[arch]:
+            break
+    return min(misfits, key=misfits.__getitem__)
 
 
 def _expected(arch: Architecture, shape: Shape, classes: int) -> State:
     with torch.device("meta" if arch.origin.builtin else "cpu"):
-        return arch.member(shape, classes).state_dict()
+        state = arch.member(shape, classes).model.state_dict()
+    return {name: value for name, value in state.items() if isinstance(value, Tensor)}
 
 
-def _renamed(state: State, expected: State) -> State:
-    def spelling(key: str) -> str:
-        others = (key.replace(theirs, ours) for theirs, ours in SYNONYMS.items())
-        return next((name for name in (key, *others) if name in expected), key)
+def _under(key: str, states: Mapping[str, State], file: Path) -> Mapping[str, State]:
+    """What a key that the user typed leads to: whole state dicts, or a prefix within one."""
+    if not key:
+        return states
+    found = {}
+    for name, state in states.items():
+        if f"{name}.".startswith(f"{key}."):
+            found[name[len(key) + 1 :]] = state
+        elif not name or key.startswith(f"{name}."):
+            prefix = key.removeprefix(f"{name}.") + "."
+            if part := {k[len(prefix) :]: v for k, v in state.items() if k.startswith(prefix)}:
+                found[""] = part
+    if not found:
+        known = [name or next(iter(state)).partition(".")[0] for name, state in states.items()]
+        raise InputError(f"{file} has no weights under '{key}', but under {', '.join(known)}.")
+    return found
 
-    return {spelling(key): value for key, value in state.items()}
 
-
-def _mismatch(state: State, expected: State) -> dict[str, list[str]]:
-    state = _renamed(state, expected)
-    optional = ("num_batches_tracked", "normalizer.mean", "normalizer.std")
-    mismatch = {
-        "missing": [key for key in expected if key not in state and not key.endswith(optional)],
-        "unexpected": [key for key in state if key not in expected],
-        "of another shape": [
-            f"{key} is {tuple(state[key].shape)} and not {tuple(value.shape)}"
-            for key, value in expected.items()
-            if key in state and state[key].shape != value.shape
-        ],
+def _usable(state: State, expected: State, file: Path) -> State:
+    """Dense tensors, or a refusal of values that would load and be wrong."""
+    if any(tensor.is_meta for tensor in state.values()):
+        raise InputError(f"{file} holds shapes and no values: it was saved from the meta device.")
+    state = {
+        key: tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+        for key, tensor in state.items()
     }
-    return {kind: [key.removeprefix("model.") for key in keys] for kind, keys in mismatch.items()}
+    faults = {
+        "integers, as if quantised, with no scale": [
+            name
+            for name, wanted in expected.items()
+            if wanted.is_floating_point()
+            and not state.get(f"model.{name}", wanted).is_floating_point()
+        ],
+        "NaN": [key.removeprefix("model.") for key, v in state.items() if v.float().isnan().any()],
+    }
+    if lines := _listed(faults):
+        raise InputError(f"Some weights in {file} cannot be used.{lines}")
+    return state
+
+
+def _other_weights(file: Path, taken: Sequence[str], left: Sequence[str]) -> Flag:
+    name = file.name.encode(errors="replace").decode()
+    return Flag(
+        code="other-weights",
+        message=f"{name} holds several sets of weights. Those under '{', '.join(taken)}' were "
+        f"taken, and not those under '{', '.join(left)}'.",
+        advice=f"Say which you mean, as in {name}:{left[0]}.",
+    )
+
+
+def _listed(faults: Mapping[str, Sequence[str]]) -> str:
+    return "".join(
+        f"\n  {kind} ({len(keys)}): {', '.join(keys[:SHOWN_KEYS])}"
+        + (", ..." if len(keys) > SHOWN_KEYS else "")
+        for kind, keys in faults.items()
+        if keys
+    )
+
+
+def _joined(*names: str) -> str:
+    return ".".join(name.strip(".") for name in names if name)
+
+
+def _size(state: State) -> int:
+    return sum(tensor.numel() for tensor in state.values())

@@ -41,7 +41,8 @@ class Member(nn.Module):
         if self.channels_last:
             # The round trip hands gradients back contiguous, for callers that `.view` them.
             x = x.flatten(1).view(x.shape).contiguous(memory_format=torch.channels_last)
-        logits: Tensor = self.model(x)
+        answer = self.model(x)
+        logits: Tensor = getattr(answer, "logits", answer)
         if isinstance(logits, tuple):
             logits = logits[0]  # GoogLeNet and Inception add auxiliary outputs in training.
         return logits.float() if logits.dtype == torch.bfloat16 else logits

@@ -6,32 +6,42 @@ from typing import Any
 
 from bench.config.presets import Preset
 from bench.config.request import MAX_MEMBERS, EvalRequest
+from bench.data import ModelInput, load
+from bench.data.labels import readable
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
 from bench.models.architecture import REGISTRY, Architecture
-from bench.models.external import ExternalWeights
-from bench.models.sources import Loading, absolute
+from bench.models.external import (
+    ExternalWeights,
+    Loading,
+    Reference,
+    describe_reference,
+    expected_input,
+    locate,
+    sample_of,
+)
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
 from bench.store.cache import Store
 from bench.store.runs import find_run, is_label, stored_weights
-from reports.records import Flag, Model
+from reports.records import Model
 
 EXTERNAL = "external"
-UNNORMALISED = Flag(
-    code="no-normalisation",
-    message="The weights came with no normalisation, so the network saw pixels in [0, 1]. "
-    "Most are trained on normalised images, and score too low without them.",
-    advice="Give the training's values with --mean and --std; for none, --mean 0 --std 1.",
-)
 
 
 def plan_given(request: EvalRequest, preset: Preset, store: Store) -> list[Evaluation]:
-    resolved = ResolvedRequest(request, preset, need_data=True)
-    resolved.layers.refuse_unused()
     first = request.models[0]
-    if len(request.models) == 1 and _names_a_run(first, store):
+    if len(request.models) == 1 and isinstance(first, str) and _names_a_run(first, store):
+        resolved = _resolved(request, preset)
         return [_stored(find_run(first, store), request, resolved, store)]
-    return [_external(request, resolved)]
+    return [_external(request, preset)]
+
+
+def _resolved(
+    request: EvalRequest, preset: Preset, model: ModelInput | None = None
+) -> ResolvedRequest:
+    resolved = ResolvedRequest(request, preset, need_data=True, model=model)
+    resolved.layers.refuse_unused()
+    return resolved
 
 
 def _evaluation(
@@ -49,31 +59,44 @@ def _evaluation(
 def _names_a_run(reference: str, store: Store) -> bool:
     if Path(reference).is_file():
         return False
+    if Path(reference).is_dir():
+        return is_label(reference, store)
     return not (":" in reference or Path(reference).suffix) or is_label(reference, store)
 
 
-def _external(request: EvalRequest, resolved: ResolvedRequest) -> Evaluation:
+def _external(request: EvalRequest, preset: Preset) -> Evaluation:
+    references = [locate(model, allow_code=request.allow_code) for model in request.models]
+    expected = expected_input(references, resized=bool(request.image_size))
+    resolved = _resolved(request, preset, expected)
     facts = resolved.facts
     loading = Loading(
         facts=facts,
+        sample=sample_of(load(resolved.source)),
         arch=Architecture.find(request.arch) if request.arch else None,
         mean=_per_channel(request.mean, "--mean", facts.shape[0]),
         std=_per_channel(request.std, "--std", facts.shape[0]),
         relu_slope=request.relu_slope,
+        straight_through=request.straight_through,
+        allow_code=request.allow_code,
         norm=request.norm,
         model_dir=request.model_dir.expanduser().resolve(),
     )
-    references = [absolute(model) for model in request.models]
-    weights, parts = ExternalWeights.read(references, loading, resolved.source)
+    weights = ExternalWeights.read(references, loading)
+    parts = weights.parts
+    if expected is None:
+        resolved.follow(ModelInput(parts[0].classes))
     if (members := sum(len(part.members) for part in parts)) > MAX_MEMBERS:
         raise InputError(f"{members} members are more than the limit of {MAX_MEMBERS}.")
-    flags = [UNNORMALISED] if any(part.unnormalised for part in parts) else []
+    flags = list(dict.fromkeys(flag for part in parts for flag in part.flags))
     if request.split == "val":
         flags.append(SEEN_IN_TRAINING)
     return _evaluation(
         request,
         resolved,
-        request.models,
+        [
+            model if isinstance(model, str) else f"<{_short_name(model)}>"
+            for model in request.models
+        ],
         weights=weights,
         rule=request.rule or parts[0].rule or "softmax",
         seed=0,
@@ -93,8 +116,10 @@ def _stored(
         raise InputError(
             f"{model.label} was trained on {model.data.name}, and cannot classify {facts.name}."
         )
-    if request.mean or request.std or request.relu_slope:
-        raise InputError("One of our runs has its own --mean, --std and --relu-slope.")
+    if request.mean or request.std or request.relu_slope or request.straight_through:
+        raise InputError(
+            "--mean, --std, --relu-slope and --straight-through are not for one of our runs."
+        )
     if facts.name == model.data.name and facts.split == "val" != model.data.split:
         raise InputError(f"{model.label} was trained on the images that --split val holds out.")
     kept = {"seed", "defense", "arch", "members", "preset", "settings", "changed", "citations"}
@@ -117,6 +142,8 @@ def _per_channel(values: tuple[float, ...], flag: str, channels: int) -> tuple[f
     return (values * channels)[:channels] or None
 
 
-def _short_name(reference: str) -> str:
-    name = Path(reference).name
-    return name.rpartition(":")[2] if ":" in name else Path(name).stem
+def _short_name(reference: Reference) -> str:
+    name = Path(describe_reference(reference)).name
+    if ":" in name or not isinstance(reference, str):
+        return readable(name.rpartition(":")[2])
+    return readable(Path(name).stem)

@@ -6,7 +6,7 @@ from bench.config.options import Decides
 from bench.config.presets import Preset
 from bench.config.request import EvalRequest, TrainRequest
 from bench.config.settings import SettingLayers
-from bench.data import DataSource, describe, pin
+from bench.data import DataSource, ModelInput, describe, pin
 from bench.measure.evaluation import MEASUREMENTS, Evaluation
 from bench.measure.protocol import Protocol
 from bench.models.architecture import Architecture
@@ -25,16 +25,31 @@ SEEN_IN_TRAINING = Flag(
 
 class ResolvedRequest:
     def __init__(
-        self, request: TrainRequest | EvalRequest, preset: Preset, *, need_data: bool
+        self,
+        request: TrainRequest | EvalRequest,
+        preset: Preset,
+        *,
+        need_data: bool,
+        model: ModelInput | None = None,
     ) -> None:
-        """Without `need_data`, an absent dataset is planned from its official facts."""
+        """Without `need_data`, an absent dataset is planned from its official facts.
+
+        With `model`, the data is read as a given model expects it.
+        """
         self.request, self.preset = request, preset
-        self.source = DataSource(
-            request.dataset, request.data_dir, request.split, request.image_size
+        source = DataSource(
+            request.dataset, request.data_dir, request.split, request.image_size, model=model
         )
-        if need_data:
-            self.source = pin(self.source)
-        self.facts = facts = describe(self.source)
+        self._resolve(pin(source) if need_data else source)
+
+    def follow(self, model: ModelInput) -> None:
+        """Label the data by the outputs of a model that had to be tried on it first."""
+        self._resolve(pin(self.source.for_model(model)))
+
+    def _resolve(self, source: DataSource) -> None:
+        request, preset = self.request, self.preset
+        self.source = source
+        self.facts = facts = describe(source)
         augmentation = {"train.crop_padding": facts.crop_padding, "train.flip": facts.flip}
         defaults = [preset.set, augmentation, facts.settings, preset.datasets.get(facts.name, {})]
         self.layers = SettingLayers(defaults, request.settings)

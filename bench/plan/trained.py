@@ -84,6 +84,9 @@ def _evaluation(
 ) -> Evaluation:
     method, setup, given = units[0].defense, units[0].setup, units[0].given
     changed = method.changed | resolved.training.changed
+    flags = list(given.flags) if given else []
+    if given and request.split == "val":
+        flags.append(SEEN_IN_TRAINING)
     options = {
         "defenses": method.origin.typed,
         "arch": setup.arch.origin.typed,
@@ -105,5 +108,5 @@ def _evaluation(
         settings=method.settings,
         changed=changed | ({"init": ",".join(path.name for path in given.paths)} if given else {}),
         citations=method.citations,
-        flags=[SEEN_IN_TRAINING] if given and request.split == "val" else [],
+        flags=flags,
     )

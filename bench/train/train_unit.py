@@ -197,7 +197,7 @@ class TrainUnit(Unit):
     def fresh_members(self) -> list[Member]:
         """Their first weights are the same under every defense."""
         setup, dataset = self.setup, load(self.setup.source)
-        normalisation = dataset.mean, dataset.std
+        normalisation = (None, None) if setup.arch.pretrained else (dataset.mean, dataset.std)
         members = []
         for index in self.indices:
             with seeded(derive_seed(setup.seed, self.role, index, "init"), torch.device("cpu")):

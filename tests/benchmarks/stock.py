@@ -14,7 +14,6 @@ import bench
 from attacks.geometry import RandomStreams
 from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
-from bench.models.weight_files import read_states
 from bench.running.devices import full_float32
 from defenses.recipe import derive_seed
 
@@ -53,7 +52,7 @@ def survivors(attack, eps, *subject):
 @cache
 def _load(weights, data, images, device):
     members = []
-    for state in read_states(weights):
+    for state in torch.load(weights, "cpu").values():
         members.append(Member(ARCHITECTURES["resnet20"]((3, 32, 32), 10), [0] * 3, [1] * 3))
         members[-1].load_state_dict(state)
     arrays = np.load(data)

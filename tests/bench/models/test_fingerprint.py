@@ -1,0 +1,116 @@
+"""A changed model is never served an old result, and the same one is not measured twice."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import bench
+from bench.config.presets import find_preset
+from bench.config.request import EvalRequest
+from bench.plan.given import plan_given
+from bench.store.cache import Store
+from tests.bench.models.support import Calling, by_hand, counts, evaluate, network
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+def weights(model, folder, **options):
+    request = EvalRequest.of(models=model, dataset="digits", attacks="clean", **options)
+    return plan_given(request, find_preset("smoke"), Store(folder))[0].spec.weights
+
+
+def frozen(net):
+    return torch.jit.freeze(torch.jit.script(net))
+
+
+def in_a_closure(net):
+    return Calling(lambda _, x: net(x), nn.Identity())
+
+
+def in_numpy(net):
+    first, last = (layer.weight.detach().numpy().T for layer in (net[1], net[3]))
+    return Calling(lambda _, x: (np.maximum(x.flatten(1).numpy() @ first, 0) @ last).argmax(1))
+
+
+def quantised(net):
+    return torch.ao.quantization.quantize_dynamic(net, {nn.Linear})
+
+
+@pytest.mark.parametrize("hide", [frozen, in_a_closure, in_numpy, quantised])
+def test_weights_that_no_state_dict_shows_decide_the_key(tmp_path, hide):
+    first, again, other = (weights(hide(network(seed)), tmp_path).key for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_a_constant_and_an_activation_decide_the_key(tmp_path):
+    def shifted(by, activation=torch.relu):
+        return Calling(lambda net, x: net(activation(x - by)))
+
+    models = [shifted(0.1), shifted(0.1), shifted(0.1001), shifted(0.1, torch.tanh)]
+    assert len({weights(model, tmp_path).key for model in models}) == 3
+
+
+def test_a_threshold_that_no_clean_image_reaches_decides_the_key(tmp_path):
+    class Detector(Calling):
+        def forward(self, x):
+            return self.net(x.flip(-1) if float(x.max()) > self.threshold else x)
+
+    model, keys = Detector(None), set()
+    for model.threshold in (2, 3):
+        keys.add(weights(model, tmp_path).key)
+    assert len(keys) == 2
+
+
+def test_a_replaced_file_behind_a_factory_is_measured_again(tmp_path):
+    factory, file = tmp_path / "deployed.py", tmp_path / "deployed.pt"
+    factory.write_text(f"import torch\ndef model(): return torch.jit.load({str(file)!r})")
+    frozen(network()).save(str(file))
+    sent = pickle.dumps(weights(f"{factory}:model", tmp_path))
+    assert len(pickle.loads(sent).members(None)) == 1
+    assert counts(evaluate(f"{factory}:model", tmp_path)) == by_hand(network())
+    frozen(network(steps=3)).save(str(file))
+    assert counts(evaluate(f"{factory}:model", tmp_path)) == by_hand(network(steps=3))
+    with pytest.raises(bench.BenchError, match="changed while the run was under way"):
+        pickle.loads(sent).members(None)
+
+
+def test_other_kernels_and_threads_give_the_same_key(tmp_path):
+    layers = [
+        nn.Conv2d(1, 32, 3),
+        nn.GELU(),
+        nn.Conv2d(32, 32, 3),
+        nn.Flatten(),
+        nn.Linear(512, 10),
+    ]
+    model, x, threads = nn.Sequential(*layers), torch.rand(64, 1, 8, 8), torch.get_num_threads()
+    key, scores = weights(model, tmp_path).key, model(x)
+    try:
+        torch.set_num_threads(2)
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            assert weights(model, tmp_path).key == key
+            if model(x).equal(scores):
+                pytest.skip("this build of torch has only one kernel for convolutions")
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.slow
+def test_another_instruction_set_gives_the_same_key(tmp_path, monkeypatch):
+    import torchvision
+
+    model = nn.Sequential(nn.Conv2d(1, 3, 1), torchvision.models.resnet18(num_classes=10))
+    torch.save(model, tmp_path / "whole.pt")
+    script = (
+        "from tests.bench.models.test_fingerprint import weights; import pathlib;"
+        f"folder = pathlib.Path({str(tmp_path)!r});"
+        "print(weights(folder / 'whole.pt', folder, allow_code=True).key)"
+    )
+    keys = [subprocess.check_output([sys.executable, "-c", script])]
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "SSE41")
+    assert subprocess.check_output([sys.executable, "-c", script]) in keys
