@@ -14,8 +14,8 @@ _THOROUGH_REPEATS = 200
 _PIXELS_REPEATED = 100 * 32 * 32
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
-# Dynamic quantisation and half precision move the logits with the batch by less than this share.
-_BATCH_TOLERANCE = 0.05
+# Rounding in half precision moves the logits by less than this share of their spread.
+_BATCH_TOLERANCE = 0.02
 _PILED_WITHIN = 0.002
 _FEWEST_PILED = 4
 _SQUASHING = ("Sigmoid", "Tanh", "Hardtanh", "Hardsigmoid")
@@ -66,12 +66,11 @@ def input_gradient(member: nn.Module, x: Tensor) -> Tensor | None:
 
 
 @torch.no_grad()
-def depends_on_batch(member: nn.Module, x: Tensor, logits: Tensor) -> bool:
-    """Whether its `logits` of `x` change when the first two images come without the others."""
-    if len(x) <= 2:
-        return False
-    moved = (member(x[:2]) - logits[:2]).abs().amax(-1)
-    return bool((moved > _BATCH_TOLERANCE * _spread(logits[:2])).any())
+def depends_on_batch(member: nn.Module, x: Tensor) -> bool:
+    """Whether an image's logits change when a white image takes the place of its neighbour."""
+    usual = member(torch.stack([x[0], x[-1]]))[0]
+    beside_white = member(torch.stack([x[0], torch.ones_like(x[0])]))[0]
+    return bool((beside_white - usual).abs().max() > _BATCH_TOLERANCE * _spread(usual))
 
 
 def is_squashed(logits: Tensor) -> bool:

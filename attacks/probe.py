@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
 
 import torch
 from torch import Tensor
@@ -60,8 +59,7 @@ def probe(model: Target, x: Tensor, y: Tensor, seeds: Sequence[int]) -> Probe:
         SATURATED: saturated.float().mean() > _SATURATED_SHARE,
         SQUASHED: squashed,
         RANDOMISED: model.randomised,
-        BATCH_DEPENDENT: model.draws == 1
-        and any(map(depends_on_batch, model.members, repeat(x), logits)),
+        BATCH_DEPENDENT: model.draws == 1 and any(depends_on_batch(m, x) for m in model.members),
     }
     findings = [finding for finding, seen in signs.items() if seen]
     findings += _unbounded_survivors(model, x, y, seeds, model.combiner(logits))

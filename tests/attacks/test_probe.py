@@ -44,6 +44,7 @@ def hard_vote(logits):
         ({"after": lambda z: (z / 4).softmax(-1).log_softmax(-1)}, {"squashed-outputs"}),
         ({"after": lambda logits: 1 / (1 + (-2 * logits).exp())}, {"squashed-outputs"}),
         ({"after": lambda logits: logits - logits.mean(0)}, {"batch-dependent"}),
+        ({"before": lambda x: x - 0.2 * x.mean()}, {"batch-dependent"}),
         ({"before": nan_gradient}, {"nan-gradients", "unbounded-survivors"}),
         ({"after": lambda z: z.detach() + (z.detach() - z).sum(-1, True)}, {"unbounded-survivors"}),
     ],
