@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from rich.console import Console
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
 from attacks.contract import Attack
 from bench.config.request import EvalRequest, Placement, TrainRequest
@@ -25,6 +26,7 @@ DefenseLike = str | Defense | type[Defense]
 AttackLike = str | Attack | type[Attack]
 ModelLike = str | Path | nn.Module
 ArchLike = str | Callable[[tuple[int, int, int], int], nn.Module]
+DataLike = str | Path | tuple[Any, Any] | Dataset[Any] | DataLoader[Any]
 
 
 def run(
@@ -45,6 +47,7 @@ def run(
     images: int | None = None,
     split: Literal["test", "val"] = "test",
     image_size: int | tuple[int, int] | None = None,
+    resize: int | None = None,
     name: str | None = None,
     save_adversarial: bool = False,
     data_dir: str | Path | None = None,
@@ -61,7 +64,7 @@ def run(
 
     Args:
         defense: Names, `file.py:Class`, classes or instances; vanilla and fdt-hybrid by default.
-        dataset: A dataset's name, an `.npz` file, or a folder of images.
+        dataset: A dataset's name, a folder of images, an `.npz` file or a CSV file.
         arch: A name, `file.py:factory`, a pretrained `timm:NAME` or `hf:NAME`, or a function of
             an image's shape and the class count.
         members: The ensemble's size.
@@ -76,7 +79,8 @@ def run(
         norm: The budgets' norm.
         images: How many images to attack; by default the preset's number.
         split: `val` attacks held-out training images, for tuning.
-        image_size: Resize your own images to this side, or height and width.
+        image_size: Stretch your own images to this side, or height and width.
+        resize: Scale their shorter side to this instead, and crop `image_size` from the centre.
         name: What tables call the ensemble.
         save_adversarial: Whether to write the attacks' images to `<out>/adversarial`.
         data_dir: Where datasets lie; by default `BENCH_DATA_DIR`, or else the user's cache.
@@ -96,6 +100,7 @@ def run(
         data_dir=data_dir,
         split=split,
         image_size=image_size,
+        resize=resize,
         arch=arch,
         rule=rule,
         label=name,
@@ -114,7 +119,8 @@ def run(
 def evaluate(
     model: ModelLike | Sequence[ModelLike],
     *,
-    dataset: str | Path,
+    dataset: DataLike,
+    class_map: str | Path | Mapping[Any, int | str] | Sequence[str] | None = None,
     arch: ArchLike | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -131,6 +137,7 @@ def evaluate(
     images: int | None = None,
     split: Literal["test", "val"] = "test",
     image_size: int | tuple[int, int] | None = None,
+    resize: int | None = None,
     name: str | None = None,
     save_adversarial: bool = False,
     data_dir: str | Path | None = None,
@@ -147,6 +154,10 @@ def evaluate(
             mode, on the device and with the `requires_grad` that it came in. Or else a run's
             label or id, a file, `file.py:factory`, `timm:NAME`, `hf:NAME` or `robustbench:NAME`.
             Several are the members of one ensemble.
+        dataset: As for `run`, but it needs no training split. Or else `(images, labels)`, or a
+            torch `Dataset` of `(image, label)`, with pixels as bytes or in [0, 1].
+        class_map: The model's output, or its name, for each class of the data; or the names of
+            all outputs in order; or a file of either. By default classes are matched by name.
         arch: The architecture of a weight file, if it cannot be recognised, or of a stored run
             that was trained with a plug-in.
         mean: The normalisation's mean for each channel, if the model lacks it.
@@ -163,6 +174,7 @@ def evaluate(
     """
     request = EvalRequest.of(
         models=model,
+        class_map=class_map,
         mean=mean,
         std=std,
         relu_slope=relu_slope,
@@ -173,6 +185,7 @@ def evaluate(
         data_dir=data_dir,
         split=split,
         image_size=image_size,
+        resize=resize,
         arch=arch,
         rule=rule,
         label=name,

@@ -72,6 +72,12 @@ def _models(value: Any) -> list[Any]:
     return [os.fspath(model) if isinstance(model, os.PathLike) else model for model in models]
 
 
+def _path_or_object(value: Any) -> Any:
+    if hasattr(value, "__array__"):
+        raise InputError("An array alone is not enough: give (images, labels), or a list of names.")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def one_of(kind: str, *known: str) -> BeforeValidator:
     return BeforeValidator(lambda name: name and names.match(str(name), known, kind))
 
@@ -80,7 +86,7 @@ Item = TypeVar("Item")
 References = Annotated[tuple[Any, ...], BeforeValidator(_items)]
 Numbers = Annotated[tuple[Item, ...], BeforeValidator(_numbers)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_paths)]
-NameOrPath = Annotated[str, BeforeValidator(os.fspath)]
+PathOrObject = Annotated[Any, BeforeValidator(_path_or_object)]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -90,7 +96,7 @@ _attacks = partial(Option, panel="Attacks", decides=Decides.MEASUREMENT)
 _running = partial(Option, panel="Running", decides=Decides.NOTHING)
 
 Dataset = Annotated[
-    NameOrPath, _data("--dataset", "NAME|PATH", "A name, an .npz file or image folders.")
+    PathOrObject, _data("--dataset", "NAME|PATH", "A name, image folders, an .npz or a CSV file.")
 ]
 
 
@@ -116,7 +122,11 @@ class Request(BaseModel):
     ] = "test"
     image_size: Annotated[
         tuple[Count, Count] | None,
-        _data("--image-size", "HxW", "Resize your own images.", separator="x"),
+        _data("--image-size", "HxW", "Stretch your own images to this size.", separator="x"),
+    ] = None
+    resize: Annotated[
+        Count | None,
+        _data("--resize", "N", "Scale the shorter side, then crop to --image-size.", takes=int),
     ] = None
     arch: Annotated[
         Any, _ensemble("--arch", "NAME", "An architecture, file.py:factory, timm:NAME or hf:NAME.")
@@ -268,6 +278,10 @@ class EvalRequest(Request):
             separator=None,
         ),
     ]
+    class_map: Annotated[
+        PathOrObject,
+        _data("--class-map", "cat=0,dog=1|FILE", "The model's output for each class of the data."),
+    ] = None
     mean: Annotated[
         Numbers[Annotated[float, Field(ge=0, le=1)]],
         _ensemble("--mean", "R,G,B", "The normalisation's mean, if the model lacks it."),

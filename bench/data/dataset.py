@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -103,10 +103,6 @@ class DataSource:
         if self.image_size:
             return Resizing(self.image_size)
         return self.model.resizing if self.model else None
-
-    def for_model(self, model: ModelInput) -> "DataSource":
-        """The same data as `model` takes it. It has another fingerprint, so pin it again."""
-        return replace(self, model=model, fingerprint=None)
 
 
 @dataclass(frozen=True)

@@ -155,6 +155,7 @@ def decode_files(files: Sequence[File], resizing: Resizing | None, where: object
     pixels = np.empty(0, np.uint8)
     for index, file in enumerate(files):
         with _opened(file) as opened:
+            _refuse_stack(opened, file)
             ImageOps.exif_transpose(opened, in_place=True)
             image = decode(opened, channels, resizing, file)
         if index == 0:
@@ -189,6 +190,16 @@ def check_same_size(first: Pixels, first_name: object, image: Pixels, name: obje
 def file_digest(file: File) -> bytes:
     with _file_errors(file):
         return hashlib.sha256(file.read_bytes()).digest()
+
+
+def _refuse_stack(image: Image.Image, file: File) -> None:
+    """A TIFF's further pages are slices or bands, unless they are smaller previews."""
+    if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise InputError(f"{file} is a stack of images. Save each page as a file of its own.")
+        image.seek(0)
 
 
 def _is_grey(file: File) -> bool:

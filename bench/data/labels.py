@@ -88,9 +88,9 @@ def readable(name: str) -> str:
 
 
 def whole_number(text: str) -> int | None:
-    """Spreadsheets and pandas may write 3 as 3.0."""
-    found = re.fullmatch(r"([-+]?\d+)(\.0*)?", text)
-    return int(found[1]) if found else None
+    """pandas may write 3 as 3.0, and NumPy as 3.0e+00."""
+    numeric = re.fullmatch(r"[-+]?\d{1,15}(\.\d*)?([eE]\+\d\d)?", text)
+    return int(float(text)) if numeric and float(text).is_integer() else None
 
 
 def read_table(
@@ -153,19 +153,21 @@ def _read_map_file(path: Path) -> Any:
             return json.loads(path.read_bytes(), object_pairs_hook=list)
         except ValueError as error:
             raise InputError(f"{path} is not JSON: {error}.") from error
-    rows = list(read_table(path, "\t;=:,", lambda cells: len(cells) == 2).values())
-    pairs = [cells for cells in rows if len(cells) == 2]
-    is_table = path.suffix.lower() in (".csv", ".tsv")
+    rows = list(read_table(path, "\t;=:,", lambda cells: len(cells) > 1).values())
     # A list of names may have commas too, between synonyms; a table may have a title.
-    numbered_pairs = [cells for cells in pairs if any(map(_is_number, cells))]
-    if len(pairs) == len(rows) or 2 * len(pairs if is_table else numbered_pairs) >= len(rows):
-        return pairs
-    if is_table and any(len(cells) > 1 for cells in rows):
-        raise InputError(f"{path} must have two columns: a class of the data, and its output.")
+    split = [cells for cells in rows if len(cells) > 1]
+    with_number = [cells for cells in split if any(whole_number(c) is not None for c in cells)]
+    is_table = path.suffix.lower() in (".csv", ".tsv") or 2 * len(with_number) >= len(rows)
+    if split and (is_table or all(len(cells) == 2 for cells in rows)):
+        if any(len(cells) > 2 for cells in split):
+            raise InputError(f"{path} must have two columns: a class of the data, and its output.")
+        return split
     return [", ".join(cells).removeprefix(f"{index} ") for index, cells in enumerate(rows)]
 
 
 def _name(name: Any) -> str:
+    if isinstance(name, float) and name.is_integer():
+        name = int(name)
     return name.strip() if isinstance(name, str) else str(operator.index(name))
 
 

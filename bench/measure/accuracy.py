@@ -13,6 +13,7 @@ from torch import Tensor
 
 from attacks.contract import Attack
 from attacks.findings import unconverged
+from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit, Columns, UnitNotes
 from bench.measure.contract import Row
 from bench.measure.outcomes import NO_GRADIENT, SAMPLES_KEPT, AttackUnit, CleanUnit
@@ -221,6 +222,11 @@ def _attack_unit(
     attack, clean = method.build(), CleanUnit(spec, count)
     norm = protocol.norm if attack.bounded else attack.norms[0]
     sizes = attack.held_out()
+    if sizes and not spec.facts.train_images:
+        raise InputError(
+            f"{method.name} trains ensembles of its own, and no training images of "
+            f"{spec.facts.name} were read. Choose another attack."
+        )
     held_out = tuple(
         TrainedWeights(
             tuple(vanilla_member(spec.held_out, "held-out", i) for i in range(end - size, end))

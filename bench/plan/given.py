@@ -66,7 +66,7 @@ def _names_a_run(reference: str, store: Store) -> bool:
 
 def _external(request: EvalRequest, preset: Preset) -> Evaluation:
     references = [locate(model, allow_code=request.allow_code) for model in request.models]
-    expected = expected_input(references, resized=bool(request.image_size))
+    expected = expected_input(references, resized=bool(request.image_size or request.resize))
     resolved = _resolved(request, preset, expected)
     facts = resolved.facts
     loading = Loading(
@@ -111,11 +111,8 @@ def _external(request: EvalRequest, preset: Preset) -> Evaluation:
 def _stored(
     model: Model, request: EvalRequest, resolved: ResolvedRequest, store: Store
 ) -> Evaluation:
+    _match_data(model, resolved)
     facts = resolved.facts
-    if (facts.shape, len(facts.class_names)) != (model.data.shape, len(model.data.class_names)):
-        raise InputError(
-            f"{model.label} was trained on {model.data.name}, and cannot classify {facts.name}."
-        )
     if request.mean or request.std or request.relu_slope or request.straight_through:
         raise InputError(
             "--mean, --std, --relu-slope and --straight-through are not for one of our runs."
@@ -132,6 +129,21 @@ def _stored(
         label=request.label or model.label,
         **model.model_dump(include=kept),
     )
+
+
+def _match_data(model: Model, resolved: ResolvedRequest) -> None:
+    facts, own, channels = resolved.facts, model.data, model.data.shape[0]
+    if facts.shape[1:] != own.shape[1:] or facts.shape[0] not in (1, channels):
+        theirs, ours = ("×".join(map(str, data.shape)) for data in (facts, own))
+        raise InputError(
+            f"{model.label} was trained on {own.name} ({ours}), and cannot classify {facts.name} "
+            f"({theirs}). --image-size and --resize change the size of your own images."
+        )
+    # A whole dataset whose classes all have other names is taken to number them alike.
+    renamed = facts.train_images and not set(facts.class_names) & set(own.class_names)
+    by_position = renamed and len(facts.class_names) == len(own.class_names)
+    names = () if by_position else tuple((name,) for name in own.class_names)
+    resolved.follow(ModelInput(len(own.class_names), names, channels=channels))
 
 
 def _per_channel(values: tuple[float, ...], flag: str, channels: int) -> tuple[float, ...] | None:

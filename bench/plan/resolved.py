@@ -1,12 +1,13 @@
 """What a request resolves to before any ensemble is named: preset, data, recipe and attacks."""
 
+from dataclasses import replace
 from typing import Any
 
 from bench.config.options import Decides
 from bench.config.presets import Preset
 from bench.config.request import EvalRequest, TrainRequest
 from bench.config.settings import SettingLayers
-from bench.data import DataSource, ModelInput, describe, pin
+from bench.data import DataSource, ModelInput, describe, pin, read_class_map
 from bench.measure.evaluation import MEASUREMENTS, Evaluation
 from bench.measure.protocol import Protocol
 from bench.models.architecture import Architecture
@@ -37,14 +38,24 @@ class ResolvedRequest:
         With `model`, the data is read as a given model expects it.
         """
         self.request, self.preset = request, preset
-        source = DataSource(
-            request.dataset, request.data_dir, request.split, request.image_size, model=model
+        self.source = DataSource(
+            request.dataset,
+            request.data_dir,
+            request.split,
+            request.image_size,
+            request.resize,
+            request.images or max(preset.images, preset.expensive_images),
         )
-        self._resolve(pin(source) if need_data else source)
+        if model:
+            self.follow(model)
+        else:
+            self._resolve(pin(self.source) if need_data else self.source)
 
     def follow(self, model: ModelInput) -> None:
-        """Label the data by the outputs of a model that had to be tried on it first."""
-        self._resolve(pin(self.source.for_model(model)))
+        """Label the data by a given model's outputs, which may be known only once it was tried."""
+        given = self.request.class_map if isinstance(self.request, EvalRequest) else None
+        class_map = () if given is None else read_class_map(given, model.outputs)
+        self._resolve(pin(replace(self.source, model=model, class_map=class_map, fingerprint=None)))
 
     def _resolve(self, source: DataSource) -> None:
         request, preset = self.request, self.preset
@@ -66,7 +77,10 @@ class ResolvedRequest:
         """`options` narrow the request to one ensemble, and `fields` complete its spec."""
         request = self.request
         chosen = request.chosen(Decides.VALUE, Decides.SPEC)
-        shared = {"dataset": request.dataset, "preset": self.preset.name}
+        dataset = request.dataset if isinstance(request.dataset, str) else f"<{self.facts.name}>"
+        shared = {"dataset": dataset, "preset": self.preset.name}
+        if not isinstance(chosen.get("class_map", ""), str):
+            shared["class_map"] = ",".join(f"{name}={to}" for name, to in self.source.class_map)
         spec = EnsembleSpec(
             asked_by=type(request),
             options=_in_reading_order(chosen | shared | options),

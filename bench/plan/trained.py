@@ -28,6 +28,11 @@ def plan_training(request: TrainRequest, preset: Preset, *, need_data: bool) -> 
         settings = request.settings | {"train.epochs": request.epochs}
         request = request.model_copy(update={"settings": settings})
     resolved = ResolvedRequest(request, preset, need_data=need_data)
+    if not resolved.facts.train_images:
+        raise InputError(
+            f"{resolved.facts.name} has no training images, so it can only be evaluated on. "
+            "They belong in train/<class>/, in x_train and y_train, or under a CSV's 'split'."
+        )
     methods = _defenses(request, resolved)
     resolved.layers.refuse_unused()
     seeds = list(dict.fromkeys(request.seeds)) or [0]

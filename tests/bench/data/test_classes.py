@@ -111,3 +111,9 @@ def test_fingerprint_follows_the_outputs_and_is_the_datas_own_when_they_agree(re
     )
     assert own == same
     assert len({own, *others}) == 3
+
+
+def test_a_table_of_three_columns_is_not_taken_for_a_list(tmp_path):
+    (tmp_path / "a.csv").write_text("class,output,note\ncat,0,x\ndog,2,y\n")
+    with pytest.raises(InputError, match="two columns"):
+        outputs(["dog", "cat"], ModelInput(3), tmp_path / "a.csv")

@@ -165,6 +165,9 @@ REFUSED = {
     "001.png is truncated": lambda root: cut(root / "train/a/001.png"),
     "x.jpg is damaged": lambda root: (root / "test/a/x.jpg").write_text("<html>Not found"),
     "x.HEIC .* none of these": lambda root: (root / "test/a/x.HEIC").write_text("ftypheic"),
+    "x.tif is a stack": lambda root: Image.new("L", (10, 6)).save(
+        root / "test/a/x.tif", save_all=True, append_images=[Image.new("L", (10, 6))]
+    ),
     "x.tif is unclear": lambda root: Image.new("F", (10, 6)).save(root / "test/a/x.tif"),
     "Cannot read.*x.png": lambda root: (root / "test/a/x.png").symlink_to(root / "gone"),
     "Cannot read.*d: it is a link": lambda root: (root / "test/d").symlink_to(root / "unmounted"),
