@@ -55,7 +55,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'bench' has no attribute '{name}'")
-        from bench.plugins.shadowing import refuse_shadowing
+        from bench.plugins.files import refuse_shadowing
 
         refuse_shadowing()
         homes = (import_module(home) for home in _HOMES)

@@ -12,7 +12,7 @@ import typer
 
 from bench.cli import commands, stores
 from bench.errors import BenchError, InputError, exits_as_errors
-from bench.plugins.shadowing import refuse_shadowing
+from bench.plugins.files import refuse_shadowing
 
 app = typer.Typer(
     help="Train ensembles of image classifiers, attack them, and report numbers that hold.",

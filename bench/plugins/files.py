@@ -1,7 +1,13 @@
-"""Loading `file.py:name`, and a digest of the code that it stands on."""
+"""Loading `file.py:name` as it is now, with the modules that it imports.
+
+This module imports none of the packages that a user's file could shadow.
+"""
 
 import ast
+import hashlib
 import sys
+import sysconfig
+from functools import cache
 from importlib import invalidate_caches
 from importlib.machinery import ModuleSpec
 from importlib.util import cache_from_source, find_spec, module_from_spec
@@ -10,14 +16,47 @@ from typing import Any
 
 from bench.config import names
 from bench.errors import BenchError, InputError
-from bench.plugins.shadowing import INTERNAL_PACKAGES, clash
-from reports.records.sealed import digest
 
 OUR_FOLDER = Path(__file__).resolve().parents[2]
 MODULE_PREFIX = "bench_plugin_"
 
-_neighbours: dict[Path, str] = {}
-"""The syntax tree that each had when a plug-in last imported it."""
+INTERNAL_PACKAGES = ("attacks", "defenses", "reports")
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+OUTSIDE_READS = {
+    *("open", "read_text", "read_bytes", "read_csv", "read_image", "imread", "fromfile"),
+    *("load", "load_file", "loadtxt", "genfromtxt", "from_pretrained", "load_state_dict_from_url"),
+    *("environ", "getenv", "argv", "import_module", "spec_from_file_location"),
+}
+"""The names by which code reads a file or the environment."""
+
+_imported: dict[str, tuple[Path, str]] = {}
+"""The user's modules that plug-ins imported, each with its file and the digest that it had."""
+
+
+def refuse_shadowing() -> None:
+    """Three of our packages have names that researchers also give their own files."""
+    for name in INTERNAL_PACKAGES:
+        spec = find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve().parent != OUR_FOLDER / name:
+            raise _clash(Path(spec.origin), name)
+
+
+def _clash(path: Path, name: str) -> InputError:
+    return InputError(
+        f"{path} and a package of fdt-bench are both imported as '{name}'. "
+        f"Rename yours, for example to my_{name}."
+    )
+
+
+def is_users(place: str | None) -> bool:
+    """Whether a module's file or folder is not a library's, Python's or our own."""
+    if place is None or not (path := Path(place)).exists():
+        return False
+    others = [
+        sysconfig.get_path("stdlib"),
+        *(OUR_FOLDER / p for p in ("bench", *INTERNAL_PACKAGES)),
+    ]
+    return LIBRARY_FOLDERS.isdisjoint(path.parts) and not any(map(path.is_relative_to, others))
 
 
 def split_reference(reference: str) -> tuple[Path, str] | None:
@@ -30,7 +69,7 @@ def split_reference(reference: str) -> tuple[Path, str] | None:
 
 def source_digest(path: Path) -> str:
     """Of the file and the neighbours that it imports, whatever their comments and layout."""
-    return digest(sorted(_syntax_trees(path).values()))
+    return _digest(*sorted(_syntax_trees(path).values()))
 
 
 def _syntax_trees(path: Path) -> dict[Path, str]:
@@ -62,20 +101,22 @@ def _imported_neighbours(tree: ast.AST, file: Path, root: Path) -> list[Path]:
         parts = module.split(".")
         if base == OUR_FOLDER and parts[0] in ("bench", *INTERNAL_PACKAGES):
             continue
-        if base.name in ("site-packages", "dist-packages"):
+        if base.name in LIBRARY_FOLDERS:
             continue  # Its neighbours are other people's libraries.
         stems = [base.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
         files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
         present = [file for file in files if file.is_file()]
         if present and base == root and parts[0] in INTERNAL_PACKAGES:
-            raise clash(present[0], parts[0])
+            raise _clash(present[0], parts[0])
         found += present
     return found
 
 
 def load_from_file(path: Path, name: str, source: str | None = None) -> Any:
-    """With `source`, take the code that had this digest, even if the file was edited since."""
+    """With `source`, take the code that had this `source_digest`, even if it was edited since."""
     module_name = _module_name(path, source or source_digest(path))
+    if source is None:
+        _forget_edited_modules()
     load_module(path, module_name)
     public = {key: value for key, value in vars(sys.modules[module_name]).items() if key[0] != "_"}
     if name in public:
@@ -87,18 +128,65 @@ def load_from_file(path: Path, name: str, source: str | None = None) -> Any:
 def load_module(path: Path, module_name: str) -> None:
     if module_name not in sys.modules:
         if module_name != _module_name(path, source_digest(path)):
-            raise BenchError(f"the plug-in {path} changed while the run was under way")
+            raise changed_under_way(path)
         _run_as_module(path, module_name)
 
 
+def changed_under_way(path: Path) -> BenchError:
+    return BenchError(f"the plug-in {path} changed while the run was under way")
+
+
+def forget_if_it_reads(path: Path) -> None:
+    """A file that reads a configuration as it is imported must run again to see a change."""
+    module_name = _module_name(path, source_digest(path))
+    if module_name in sys.modules:
+        code = compile(path.read_bytes(), path, "exec")
+        if OUTSIDE_READS.intersection(code.co_names):
+            del sys.modules[module_name]
+
+
+def watch_imports(before: set[str]) -> None:
+    """Note the user's modules that are not among `before`, to import them again after an edit."""
+    for name in sys.modules.keys() - before:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if file and file.endswith(".py") and is_users(file) and not name.startswith(MODULE_PREFIX):
+            _imported[name] = Path(file), file_digest(Path(file))
+
+
+def file_digest(path: Path) -> str:
+    try:
+        return _tree_digest(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return ""
+
+
+@cache
+def _tree_digest(text: bytes) -> str:
+    return _digest(ast.dump(ast.parse(text)))
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
+
+
 def _module_name(path: Path, source: str) -> str:
-    return MODULE_PREFIX + digest([str(path), source])
+    return MODULE_PREFIX + _digest(str(path), source)
 
 
-def _refresh_neighbours(path: Path) -> None:
-    """The neighbours that run must be the ones in the digest, and as they are now."""
-    invalidate_caches()
-    for file, tree in _syntax_trees(path).items():
+def _forget_edited_modules() -> None:
+    """After one edit all of them go, since any may hold what it took from another."""
+    if all(file_digest(file) == digest for file, digest in _imported.values()):
+        return
+    for name, (file, _) in _imported.items():
+        sys.modules.pop(name, None)
+        Path(cache_from_source(str(file))).unlink(missing_ok=True)
+    _imported.clear()
+    for name in [name for name in sys.modules if name.startswith(MODULE_PREFIX)]:
+        del sys.modules[name]
+
+
+def _refuse_hidden_neighbours(path: Path) -> None:
+    for file in _syntax_trees(path):
         if file == path or not file.is_relative_to(path.parent):
             continue
         name = ".".join(file.relative_to(path.parent).with_suffix("").parts).removesuffix(
@@ -109,22 +197,22 @@ def _refresh_neighbours(path: Path) -> None:
             raise InputError(
                 f"{path} imports {name}, which is {spec.origin} and not {file}. Rename yours."
             )
-        if _neighbours.get(file, tree) != tree:
-            sys.modules.pop(name, None)
-            Path(cache_from_source(str(file))).unlink(missing_ok=True)
-        _neighbours[file] = tree
 
 
 def _run_as_module(path: Path, module_name: str) -> None:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # Last, so that it hides nothing.
-    _refresh_neighbours(path)
+    invalidate_caches()
+    _refuse_hidden_neighbours(path)
     module = module_from_spec(ModuleSpec(module_name, None, origin=str(path)))
     module.__file__ = str(path)
+    before = set(sys.modules)
     sys.modules[module_name] = module
     try:
         # Not through the import system, whose bytecode cache misses an edit within a second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         del sys.modules[module_name]
         raise InputError(f"The plug-in {path} failed to load: {error!r}") from error
+    finally:
+        watch_imports(before)

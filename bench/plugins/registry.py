@@ -1,19 +1,22 @@
 """Finding a defense, attack or architecture: built in, installed, in a file, or given."""
 
 import inspect
+import os
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
 from bench.config import names
 from bench.errors import InputError
-from bench.plugins.files import load_from_file, source_digest, split_reference
+from bench.plugins import files
+from bench.plugins.identity import identify
 from reports.records.sealed import digest
 
-_first_seen: dict[Any, str] = {}
-"""The digest of each given class's file, which an edit may leave ahead of the class."""
+_checked: set[str | None] = {None}
+"""The plug-ins that this process has identified, or whose files it has found unchanged."""
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,30 @@ class Origin:
     name: str
     reference: Any
     """A name, an absolute `file.py:name`, or the class or function itself."""
-    typed: str
+    typed: str = field(compare=False)
     """How to ask for it on the command line."""
     source: str | None = None
-    """A digest of a plug-in's code."""
+    """A digest of all the code and constants that a plug-in reaches."""
+    file: Path | None = None
+    variant: str | None = None
+    """Tells apart the plug-ins that one function made, as in a sweep."""
+    blind_spots: tuple[str, ...] = ()
+    """Why its results may change while `source` does not."""
+    file_version: str | None = field(default=None, compare=False)
+    imports: Mapping[Path, str] = field(default_factory=dict, compare=False)
+    """The digest of each other file that it reaches, which a worker must find unchanged."""
 
     @property
     def builtin(self) -> bool:
         return self.source is None
+
+    def place(self, store: Path) -> str:
+        """What series and ids call it. It survives an edit, and a move of the whole project."""
+        place = self.name
+        if self.file:
+            relative = Path(os.path.relpath(self.file, store.resolve().parent))
+            place = f"{relative.as_posix()}:{place}"
+        return f"{place}@{self.variant}" if self.variant else place
 
 
 @dataclass(frozen=True)
@@ -49,10 +68,13 @@ class Registry:
     def find(self, reference: Any, also: Sequence[str] = ()) -> Origin:
         if not isinstance(reference, str):
             return _given(reference)
-        if located := split_reference(reference):
+        if located := files.split_reference(reference):
             path, name = located
-            load_from_file(path, name)
-            return Origin(name, f"{path}:{name}", reference, source_digest(path))
+            files.forget_if_it_reads(path)
+            value, before = files.load_from_file(path, name), set(sys.modules)
+            origin = _identified(value, name, f"{path}:{name}", reference, path)
+            files.watch_imports(before)
+            return replace(origin, variant=None, file_version=files.source_digest(path))
         name = names.find(reference, self.builtin) or names.match(
             reference, [*self.names(), *also], self.kind
         )
@@ -60,16 +82,23 @@ class Registry:
             return Origin(name, name, name)
         point = self.installed()[name]
         version = point.dist.version if point.dist else None
-        source = _given(self._load_point(point)).source
-        return Origin(name, name, name, digest([point.value, version, source]))
+        origin = _identified(self._load_point(point), name, name, name, None)
+        source = digest([point.value, version, origin.source])
+        _checked.add(source)
+        return replace(origin, source=source, variant=None)
 
     def load(self, origin: Origin) -> Any:
+        if origin.source not in _checked:
+            for file, expected in origin.imports.items():
+                if files.file_digest(file) != expected:
+                    raise files.changed_under_way(file)
+            _checked.add(origin.source)
         if not isinstance(origin.reference, str):
             return origin.reference
         if origin.builtin:
             return self.builtin[origin.name]
-        if located := split_reference(origin.reference):
-            return load_from_file(*located, origin.source)
+        if located := files.split_reference(origin.reference):
+            return files.load_from_file(*located, origin.file_version)
         return self._load_point(self.installed()[origin.name])
 
     def _load_point(self, point: EntryPoint) -> Any:
@@ -85,23 +114,23 @@ def _given(value: Any) -> Origin:
     name = getattr(value, "__name__", "")
     if not name.isidentifier():
         raise InputError(f"{value!r} has no name: give a class, or a function made with def.")
-    file = Path(getattr(inspect.getmodule(value), "__file__", None) or "")
-    if file.suffix == ".py" and file.is_file():
-        source = source_digest(file)
-        if _first_seen.setdefault(value, source) != source:
-            raise InputError(f"{file} has changed since {name} was imported. Import it again.")
-        return Origin(name, value, f"{file.name}:{name}", source)
-    # A notebook keeps the text of functions, though not of classes.
-    own = [base for base in getattr(value, "__mro__", ()) if base.__module__ == value.__module__]
-    parts = [value, *(part for base in own for part in vars(base).values())]
-    code = [part.__code__ for part in parts if inspect.isfunction(part)]
-    try:
-        text = [inspect.getsource(part) for part in code if part.co_filename != "<string>"]
-    except OSError:
-        text = []
-    if not text:
-        raise InputError(
-            f"The source of '{name}' cannot be read, so its results could not be told from "
-            "those of another version. Put it in a file."
-        )
-    return Origin(name, value, name, digest(text))
+    file = _file_of(inspect.getmodule(value))
+    return _identified(
+        value, name, value, f"{os.path.relpath(file)}:{name}" if file else name, file
+    )
+
+
+def _identified(value: Any, name: str, reference: Any, typed: str, file: Path | None) -> Origin:
+    found = identify(value, file.parent if file else Path.cwd())
+    _checked.add(found.digest)
+    # A script's own code is sent to a worker whole.
+    reached = (_file_of(sys.modules.get(name)) for name in found.modules if name != "__main__")
+    imports = {path: files.file_digest(path) for path in reached if path}
+    return Origin(
+        name, reference, typed, found.digest, file, found.variant, found.blind_spots, None, imports
+    )
+
+
+def _file_of(module: object) -> Path | None:
+    file = Path(getattr(module, "__file__", None) or "")
+    return file.resolve() if file.suffix == ".py" and file.is_file() else None

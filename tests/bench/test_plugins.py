@@ -49,10 +49,10 @@ def test_a_plug_ins_settings_are_listed_and_can_be_set(cli):
 def test_an_edit_invalidates_its_results_and_nothing_else(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("mine_helper.py").write_text("GAIN = 1\n")
-    write_defense(imports="import mine_helper")
+    write_defense("batch.x * mine_helper.GAIN", "import mine_helper")
     command = f"run --defense vanilla,mine.py:Mine {FAST}"
     cli(command)
-    write_defense(imports="import mine_helper  # a comment is no edit")
+    write_defense("batch.x * mine_helper.GAIN", "import mine_helper  # a comment is no edit")
     assert "train" not in cli(command).out
     for edit in (
         lambda: Path("mine_helper.py").write_text("GAIN = 2\n"),
