@@ -1,5 +1,6 @@
 """The Python API. Its arguments are the command line's flags, under the same names."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,7 +16,7 @@ from bench.models.classifier import handing_back
 from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
 from bench.store.cache import Store
-from bench.store.runs import find_run, stored_weights
+from bench.store.runs import OTHER_CODE, find_run, stored_weights
 from defenses.defense import Defense
 from reports.formats.flat_rows import result_rows, to_frame
 
@@ -211,7 +212,10 @@ def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None =
     """
     store = Store(Path(out).expanduser())
     model = find_run(run, store)
-    return Ensemble(stored_weights(model, store, arch).members(store), model.rule).eval()
+    weights = stored_weights(model, store, arch)
+    if weights.other_code:
+        warnings.warn(OTHER_CODE.message, stacklevel=2)
+    return Ensemble(weights.members(store), model.rule).eval()
 
 
 def _answer(

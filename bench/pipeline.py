@@ -42,7 +42,10 @@ class Pipeline:
                 preset = preset or self.choose_preset(request.preset)
                 if isinstance(request, EvalRequest):
                     return plan_given(request, preset, self.store)
-                return plan_training(request, preset, need_data=not self.placement.dry_run)
+                need_data = not self.placement.dry_run
+                return plan_training(
+                    request, preset, need_data=need_data, store=self.store.layout.root
+                )
         except Exception:
             # Or else the gate would take the records of an earlier command for this one's.
             if self.store.layout.models.is_dir() and not self.placement.dry_run:

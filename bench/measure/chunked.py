@@ -16,6 +16,7 @@ from bench.errors import BenchError
 from bench.measure.scoring import Behaviour, Scorer
 from bench.models.tuning import forward_operations, is_built_in
 from bench.plan.spec import EnsembleSpec
+from bench.plugins.registry import Origin
 from bench.running.devices import full_float32, keep_freed_memory, provenance, seeded
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
@@ -85,6 +86,10 @@ class ChunkedUnit(Unit):
     spec: EnsembleSpec
     count: int
     """How many images it covers."""
+
+    @property
+    def plugins(self) -> Sequence[Origin]:
+        return self.spec.weights.plugins
 
     @property
     def needs(self) -> Sequence[Unit]:

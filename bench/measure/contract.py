@@ -1,6 +1,5 @@
 """What a measurement is: its settings, its units of work, and the record that they yield."""
 
-import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -94,7 +93,7 @@ class Row(Measurement):
     def id(self) -> str:
         what = {name: value for name, value in self.asked.items() if name != "changed"}
         origins = [method.origin for method in self.methods]
-        files = [os.path.normpath(origin.typed) for origin in origins if not origin.builtin]
+        files = [origin.place(self.spec.store) for origin in origins if not origin.builtin]
         return digest([self.spec.id, what, self.units[0].count, *files])
 
     @cached_property

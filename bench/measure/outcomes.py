@@ -15,6 +15,7 @@ from bench.measure.chunked import ChunkedUnit, Columns, Work
 from bench.measure.scoring import attacked_form, check_proposal, standing
 from bench.measure.weights import TrainedWeights
 from bench.plugins.methods import Method
+from bench.plugins.registry import Origin
 from bench.store.cache import Store
 from bench.store.units import Unit
 from reports.records import Flag, Settings
@@ -63,6 +64,10 @@ class AttackUnit(ChunkedUnit):
         budget = "" if self.eps is None else f" at {self.eps:.4g}"
         survivors = " (survivors)" if self.after else ""
         return f"{self.method.name}{budget} on {self.spec.title}{survivors}"
+
+    @property
+    def plugins(self) -> Sequence[Origin]:
+        return [*super().plugins, self.method.origin]
 
     @property
     def needs(self) -> Sequence[Unit]:

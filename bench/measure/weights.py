@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from bench.models.architecture import Architecture
+from bench.plugins.registry import Origin
 from bench.store.cache import Store
 from bench.store.units import Unit
 from bench.train.ensemble_units import training_cost
@@ -18,6 +19,11 @@ from reports.records.sealed import digest
 class Weights(ABC):
     @property
     def needs(self) -> Sequence[Unit]:
+        return ()
+
+    @property
+    def plugins(self) -> Sequence[Origin]:
+        """The code that the members need, beside that of `needs`."""
         return ()
 
     @property
@@ -66,6 +72,17 @@ class StoredWeights(Weights):
 
     model: Model
     arch: Architecture
+    other_code: bool = False
+    """True if `arch` is not known to be the code with which they were trained."""
+
+    @property
+    def plugins(self) -> Sequence[Origin]:
+        return [self.arch.origin]
+
+    @property
+    def key(self) -> str:
+        trained = super().key
+        return digest([trained, self.arch.origin.source]) if self.other_code else trained
 
     @property
     def unit_keys(self) -> list[str]:

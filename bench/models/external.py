@@ -22,6 +22,7 @@ from bench.models.fingerprint import Fingerprints
 from bench.models.hubs import Pretrained
 from bench.models.weight_files import read_file, split_key
 from bench.plugins import files as plugin_files
+from bench.plugins.identity import identify
 from bench.running.devices import seeded
 from bench.store.cache import Store, tensor_digest
 from bench.train.batches import to_float
@@ -242,6 +243,9 @@ def _load(reference: Reference, loading: Loading) -> Loaded:
 
 def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
     factory = plugin_files.load_from_file(path, name)
+    code = identify(
+        type(factory) if isinstance(factory, nn.Module) else factory, path.parent
+    ).digest
     try:
         made = factory if isinstance(factory, nn.Module) else factory()
     except (Exception, SystemExit) as error:
@@ -249,7 +253,7 @@ def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
             f"{path.name}:{name}, called with no arguments, raised {error!r}"
         ) from error
     loaded = _from_modules(made, f"{path.name}:{name}", loading)
-    return replace(loaded, code=f"{plugin_files.source_digest(path)}:{name}")
+    return replace(loaded, code=code)
 
 
 def _from_file(path: Path, loading: Loading) -> Loaded:

@@ -22,7 +22,7 @@ from bench.models.external import (
 )
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
 from bench.store.cache import Store
-from bench.store.runs import find_run, is_label, stored_weights
+from bench.store.runs import OTHER_CODE, find_run, is_label, stored_weights
 from reports.records import Model
 
 EXTERNAL = "external"
@@ -31,15 +31,17 @@ EXTERNAL = "external"
 def plan_given(request: EvalRequest, preset: Preset, store: Store) -> list[Evaluation]:
     first = request.models[0]
     if len(request.models) == 1 and isinstance(first, str) and _names_a_run(first, store):
-        resolved = _resolved(request, preset)
+        resolved = _resolved(request, preset, store)
         return [_stored(find_run(first, store), request, resolved, store)]
-    return [_external(request, preset)]
+    return [_external(request, preset, store)]
 
 
 def _resolved(
-    request: EvalRequest, preset: Preset, model: ModelInput | None = None
+    request: EvalRequest, preset: Preset, store: Store, model: ModelInput | None = None
 ) -> ResolvedRequest:
-    resolved = ResolvedRequest(request, preset, need_data=True, model=model)
+    resolved = ResolvedRequest(
+        request, preset, need_data=True, model=model, store=store.layout.root
+    )
     resolved.layers.refuse_unused()
     return resolved
 
@@ -64,10 +66,10 @@ def _names_a_run(reference: str, store: Store) -> bool:
     return not (":" in reference or Path(reference).suffix) or is_label(reference, store)
 
 
-def _external(request: EvalRequest, preset: Preset) -> Evaluation:
+def _external(request: EvalRequest, preset: Preset, store: Store) -> Evaluation:
     references = [locate(model, allow_code=request.allow_code) for model in request.models]
     expected = expected_input(references, resized=bool(request.image_size or request.resize))
-    resolved = _resolved(request, preset, expected)
+    resolved = _resolved(request, preset, store, expected)
     facts = resolved.facts
     loading = Loading(
         facts=facts,
@@ -120,14 +122,17 @@ def _stored(
     if facts.name == model.data.name and facts.split == "val" != model.data.split:
         raise InputError(f"{model.label} was trained on the images that --split val holds out.")
     kept = {"seed", "defense", "arch", "members", "preset", "settings", "changed", "citations"}
+    weights, fields = stored_weights(model, store, request.arch), model.model_dump(include=kept)
+    if weights.other_code:
+        fields |= {"arch": weights.arch.origin.name, "flags": [OTHER_CODE]}
     return _evaluation(
         request,
         resolved,
         [model.id],
-        weights=stored_weights(model, store, request.arch),
+        weights=weights,
         rule=request.rule or model.rule,
-        label=request.label or model.label,
-        **model.model_dump(include=kept),
+        label=request.label or model.label + (" (other code)" if weights.other_code else ""),
+        **fields,
     )
 
 

@@ -1,6 +1,7 @@
 """What a request resolves to before any ensemble is named: preset, data, recipe and attacks."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from bench.config.options import Decides
@@ -32,12 +33,13 @@ class ResolvedRequest:
         *,
         need_data: bool,
         model: ModelInput | None = None,
+        store: Path = Path("runs"),
     ) -> None:
         """Without `need_data`, an absent dataset is planned from its official facts.
 
         With `model`, the data is read as a given model expects it.
         """
-        self.request, self.preset = request, preset
+        self.request, self.preset, self.store = request, preset, store
         self.source = DataSource(
             request.dataset,
             request.data_dir,
@@ -86,6 +88,7 @@ class ResolvedRequest:
             options=_in_reading_order(chosen | shared | options),
             source=self.source,
             facts=self.facts,
+            store=self.store,
             # The attacker's ensembles are the same for every defense and seed.
             held_out=self.setup(held_out, seed=0),
             **{"preset": self.preset.name, **fields},

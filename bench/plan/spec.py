@@ -1,9 +1,9 @@
 """The spec of one ensemble. Its keys, series, revision, command and record all derive from it."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -41,6 +41,8 @@ class EnsembleSpec:
     seed: int
     label: str
     preset: str
+    store: Path
+    """The store's folder, from whose parent a plug-in's place is told."""
 
     # These only describe what the fields above decide.
     defense: str
@@ -84,10 +86,12 @@ class EnsembleSpec:
                 method, setup = unit.defense, unit.setup
                 settings, init = method.settings | method.files, unit.given and unit.given.digest
                 parts = [
-                    [label, os.path.normpath(method.origin.typed), settings, as_json(setup.recipe)],
+                    [label, method.origin.place(self.store), settings, as_json(setup.recipe)],
                     [*data, self.preset],
-                    [os.path.normpath(setup.arch.origin.typed), self.members, rule, init],
+                    [setup.arch.origin.place(self.store), self.members, rule, init],
                 ]
+            case StoredWeights(model=model, arch=arch, other_code=True):
+                parts = [model.series, [rule, label, *data], arch.origin.place(self.store)]
             case StoredWeights(model=model):
                 variant = [rule, label, *data]
                 as_trained = [model.rule, model.label, model.data.name, model.data.fingerprint]
@@ -108,7 +112,14 @@ class EnsembleSpec:
         match self.weights:
             case TrainedWeights(units=(unit, *_)):
                 code = [unit.defense.code, unit.setup.arch.origin.source]
-                return digest(extended(code, raised_versions(in_order([unit]))))
+                units = in_order([unit])
+                # A surrogate's architecture may be a further plug-in.
+                sources = [plugin.source for each in units for plugin in each.plugins]
+                known = (None, unit.defense.origin.source, unit.setup.arch.origin.source)
+                code += sorted({str(source) for source in sources if source not in known})
+                return digest(extended(code, raised_versions(units)))
+            case StoredWeights(model=model, arch=arch, other_code=True):
+                return digest([model.revision, arch.origin.source])
             case StoredWeights(model=model):
                 return model.revision
         return ""

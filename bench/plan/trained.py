@@ -21,13 +21,15 @@ DEFAULT_DEFENSES = ("vanilla", "fdt-hybrid")
 ALL = "all"
 
 
-def plan_training(request: TrainRequest, preset: Preset, *, need_data: bool) -> list[Evaluation]:
+def plan_training(
+    request: TrainRequest, preset: Preset, *, need_data: bool, store: Path = Path("runs")
+) -> list[Evaluation]:
     if request.epochs:
         if names.find("train.epochs", request.settings):
             raise InputError("Give --epochs or --set train.epochs, and not both.")
         settings = request.settings | {"train.epochs": request.epochs}
         request = request.model_copy(update={"settings": settings})
-    resolved = ResolvedRequest(request, preset, need_data=need_data)
+    resolved = ResolvedRequest(request, preset, need_data=need_data, store=store)
     if not resolved.facts.train_images:
         raise InputError(
             f"{resolved.facts.name} has no training images, so it can only be evaluated on. "

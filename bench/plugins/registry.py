@@ -38,6 +38,8 @@ class Origin:
     file_version: str | None = field(default=None, compare=False)
     imports: Mapping[Path, str] = field(default_factory=dict, compare=False)
     """The digest of each other file that it reaches, which a worker must find unchanged."""
+    modules: tuple[str, ...] = field(default=(), compare=False)
+    """The user's modules that a given class or function reaches."""
 
     @property
     def builtin(self) -> bool:
@@ -124,10 +126,18 @@ def _identified(value: Any, name: str, reference: Any, typed: str, file: Path | 
     found = identify(value, file.parent if file else Path.cwd())
     _checked.add(found.digest)
     # A script's own code is sent to a worker whole.
-    reached = (_file_of(sys.modules.get(name)) for name in found.modules if name != "__main__")
-    imports = {path: files.file_digest(path) for path in reached if path}
+    modules = tuple(name for name in found.modules if name != "__main__")
+    reached = filter(None, (_file_of(sys.modules.get(name)) for name in modules))
     return Origin(
-        name, reference, typed, found.digest, file, found.variant, found.blind_spots, None, imports
+        name=name,
+        reference=reference,
+        typed=typed,
+        source=found.digest,
+        file=file,
+        variant=found.variant,
+        blind_spots=found.blind_spots,
+        imports={path: files.file_digest(path) for path in reached},
+        modules=modules if reference is value else (),
     )
 
 

@@ -110,6 +110,15 @@ def _discard(plan: Sequence[Evaluation], store: Store) -> None:
             unit.checkpoint(store).unlink(missing_ok=True)
 
 
+def _tell_of_blind_spots(reused: Sequence[Unit], reporter: Reporter) -> None:
+    unsure = {p.name: p.blind_spots for unit in reused for p in unit.plugins if p.blind_spots}
+    for name, reasons in unsure.items():
+        reporter.say(
+            f"Cached work of {name} is reused, though its code alone may not decide it "
+            f"({'; '.join(reasons[:3])}). --force redoes it."
+        )
+
+
 def execute(
     plan: Sequence[Evaluation],
     store: Store,
@@ -126,6 +135,7 @@ def execute(
     if force:
         _discard(plan, store)
     pending = {unit.key for unit in units}
+    _tell_of_blind_spots([unit for unit in all_units(plan) if unit.key not in pending], reporter)
     served: dict[str, list[Evaluation]] = defaultdict(list)
     for evaluation in plan:
         for key in {unit.key for unit in evaluation.units}:

@@ -5,6 +5,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -19,7 +20,7 @@ from bench.plugins.files import MODULE_PREFIX, load_module
 from bench.running.launcher import UnitEnd, attempt
 from bench.running.progress import Reporter
 from bench.store.cache import Store
-from bench.store.units import Context, Unit
+from bench.store.units import Context, Unit, in_order
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,7 @@ class PickledUnits:
     @classmethod
     def pack(cls, units: Sequence[Unit]) -> "PickledUnits":
         try:
-            # Unlike pickle, it sends the classes of a script or a notebook whole.
-            pickled = cloudpickle.dumps(list(units))
+            pickled = _dumps(units)
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(
                 f"A class or function that you gave cannot be sent to another process ({error}). "
@@ -59,6 +59,20 @@ class PickledUnits:
 
         units: list[Unit] = Unpickler(BytesIO(self.pickled)).load()
         return units
+
+
+def _dumps(units: Sequence[Unit]) -> bytes:
+    """Unlike pickle, cloudpickle sends the classes of a script or a notebook whole.
+
+    A given class's own modules go whole too, as the script may have changed their constants.
+    """
+    given = {name for unit in in_order(units) for each in unit.plugins for name in each.modules}
+    with ExitStack() as registered, suppress(pickle.PicklingError, TypeError):
+        for name in (given & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        return bytes(cloudpickle.dumps(list(units)))
+    return bytes(cloudpickle.dumps(list(units)))  # What cannot be sent may still be imported.
 
 
 class Event(BaseModel):

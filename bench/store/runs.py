@@ -9,9 +9,17 @@ from bench.measure.weights import StoredWeights
 from bench.models.architecture import REGISTRY, Architecture
 from bench.store.cache import Store
 from bench.store.reading import read_stores
-from reports.records import CLEAN, Model
+from bench.train.train_unit import Trained, TrainUnit
+from reports.records import CLEAN, Flag, Model
+from reports.records.sealed import digest
 
 SHORTEST_ID = 6
+OTHER_CODE = Flag(
+    code="other-code",
+    message="The weights were run in an architecture whose code is not known to be the one that "
+    "they were trained with, so these may not be the trained ensemble's results.",
+    advice="Give --arch as it was at training, or train again with `bench run`.",
+)
 
 
 def find_run(name: str, store: Store) -> Model:
@@ -19,7 +27,8 @@ def find_run(name: str, store: Store) -> Model:
     if not store.layout.models.is_dir():
         raise InputError(f"'{name}' is not a file, and there is no store at {store.layout.root}.")
     collection = read_stores(store.layout.root, store.tell)
-    runs = {key: model for key, model in collection.models.items() if model.units}
+    # Given models have no units, and weights that were run in other code have another key.
+    runs = {key: m for key, m in collection.models.items() if m.key == digest(m.units)}
     owners = {key: key for key in runs} | {r.id: r.model for r in collection.results}
     by_id = {
         owner for key, owner in owners.items() if len(name) >= SHORTEST_ID and key.startswith(name)
@@ -47,17 +56,33 @@ def is_label(name: str, store: Store) -> bool:
 
 def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeights:
     # A record never says which file to run: only the caller can point at a plug-in's code.
-    if arch is None and model.arch not in REGISTRY.names():
+    header = store.header(store.path(TrainUnit.kind, model.units[0]), Trained)
+    trained_with = header.info.arch_source if header else None
+    builtin = trained_with is None and model.arch in REGISTRY.builtin
+    if arch is None and not builtin and model.arch not in REGISTRY.installed():
         raise InputError(
             f"{model.label} has the plug-in architecture '{model.arch}'. "
             f"Say where it is: --arch file.py:{model.arch}"
         )
-    weights = StoredWeights(model, Architecture.find(arch or model.arch))
+    found = Architecture.find(arch or model.arch)
+    if found.origin.builtin and not (builtin and found.origin.name == model.arch):
+        raise InputError(
+            f"{model.label} was trained as {'' if builtin else 'the plug-in '}{model.arch}, "
+            f"and not as the built-in {found.origin.name}."
+        )
+    weights = StoredWeights(model, found, other_code=found.origin.source != trained_with)
     if weights.digest(store) != model.weights:
         raise InputError(
             f"The weights of {model.label} ({model.id}) are missing from {store.layout.root}, or "
             f"damaged. This trains them again: {_training_command(model, store)} --force"
         )
+    if weights.other_code:
+        try:
+            weights.members(store)
+        except RuntimeError as error:
+            raise InputError(
+                f"The weights of {model.label} do not fit {found.origin.typed}: {error}"
+            ) from error
     return weights
 
 

@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 
 from bench.store.cache import Store
 from reports.records.sealed import digest
+
+if TYPE_CHECKING:
+    from bench.plugins.registry import Origin
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Unit(ABC):
     @property
     @abstractmethod
     def needs(self) -> Sequence["Unit"]: ...
+
+    @property
+    def plugins(self) -> Sequence["Origin"]:
+        """The defenses, attacks and architectures whose code it runs."""
+        return ()
 
     @abstractmethod
     def identity(self) -> object:

@@ -17,6 +17,7 @@ from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
 from bench.models.ensemble import Member
 from bench.plugins.methods import Method
+from bench.plugins.registry import Origin
 from bench.running.devices import provenance, seeded, stopwatch
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
@@ -89,6 +90,8 @@ class Trained(BaseModel):
     provenance: Provenance
     prerequisites: dict[str, Cost]
     """By unit; kept here, since their files may be freed."""
+    arch_source: str | None = None
+    """The digest of a plug-in architecture's code."""
     losses: list[float] = []
     steps: int = 0
     seconds: float = 0.0
@@ -145,6 +148,10 @@ class TrainUnit(Unit):
     def needs(self) -> Sequence["TrainUnit | PrecomputeUnit"]:
         needed = [*self.warm_start, *dict.fromkeys((self.precomputed or {}).values())]
         return [*needed, self.frozen] if self.frozen else needed
+
+    @property
+    def plugins(self) -> Sequence[Origin]:
+        return [self.defense.origin, self.setup.arch.origin]
 
     @property
     def recipe(self) -> Recipe:
@@ -220,6 +227,7 @@ class TrainUnit(Unit):
             shape=self.setup.facts.shape,
             classes=self.setup.classes,
             relu_slope=recipe.relu_slope,
+            arch_source=self.setup.arch.origin.source,
             provenance=provenance(context.device),
             prerequisites={k: v for unit in self.needs for k, v in unit.costs(store).items()},
         )

@@ -224,3 +224,82 @@ def test_a_class_edited_in_a_notebook_is_trained_again(monkeypatch):
     assert clean(notebook.arch) < 0.3
     cell(net.replace("W", "256"))
     assert clean(notebook.arch) == clean(of_width(256), "empty")
+
+
+MLP = HEAD + (
+    "WIDTH = 64\ndef net(shape, classes):\n"
+    "    layers = nn.Linear(64, WIDTH), nn.ReLU(), nn.Linear(WIDTH, classes)\n"
+    "    return nn.Sequential(nn.Flatten(), *layers)\n"
+)
+RUN = "run --defense vanilla --members 1 --preset smoke --images 100"
+EVAL = "eval vanilla --dataset digits --preset smoke --images 100 --attack fgsm"
+
+
+def test_a_worker_runs_a_module_as_the_script_has_changed_it(monkeypatch):
+    write("patched_parts.py", MLP)
+    monkeypatch.syspath_prepend(".")
+    import patched_parts
+
+    patched_parts.WIDTH = 1
+    assert clean(patched_parts.net, workers=2) < 0.3
+
+
+def test_a_worker_refuses_a_module_that_was_edited_meanwhile(monkeypatch):
+    origin = origin_of("import far\ndef net(s, k): far.W", far="W = 1")
+    write("elsewhere/far.py", "W = 2")
+    monkeypatch.setattr("bench.plugins.registry._checked", {None})  # As in a new process.
+    with pytest.raises(bench.BenchError, match=r"far\.py changed while"):
+        REGISTRY.load(origin)
+
+
+def test_a_plug_in_is_one_thing_however_typed_and_after_a_move(cli, no_report, monkeypatch):
+    attack = "import bench\nclass At(bench.Attack):\n def run(self, problem): return problem.x\n"
+    defense = "class De(bench.Defense): pass\n"
+    write("project/a.py", MLP + attack + defense)
+
+    def command(file, out):
+        parts = f"--defense {file}:De --arch {file}:net --attack {file}:At"
+        return cli(f"run {parts} --members 1 --preset smoke --out {out}").out
+
+    assert "train De" in command("./project/a.py", "project/runs")
+    ids = set(bench.results("project/runs").id)
+    assert "train De" not in command(Path("project/a.py").resolve(), "project/runs")
+    monkeypatch.chdir(Path("project").rename("moved"))
+    assert "train De" not in command("a.py", "runs")
+    assert set(bench.results().id) == ids
+
+
+def test_reuse_is_announced_where_code_reads_the_environment(cli, no_report):
+    write("a.py", "import os\n" + MLP.replace("(64, WIDTH)", "(int(os.getenv('IN', 64)), WIDTH)"))
+    command = f"{RUN} --arch a.py:net --attack clean"
+    assert "--force" not in cli(command).out
+    said = " ".join(cli(command).out.split())
+    assert "Cached work of net is reused" in said
+    assert "(net uses getenv). --force redoes it" in said
+
+
+def test_other_code_is_never_served_or_filed_as_the_trained_ensemble(cli, no_report):
+    write("a.py", MLP)
+    cli(f"{RUN} --arch a.py:net --attack fgsm")
+    trained = bench.results()
+    write("a.py", MLP.replace("ReLU()", "Hardshrink(3.0)"))
+    cli(f"{EVAL},pgd --arch a.py:net")
+    other = row(bench.results(), "clean", label="vanilla (other code)")
+    assert other.accuracy < row(trained, "clean").accuracy - 0.3
+    assert "other-code" in other.warnings
+    with pytest.warns(UserWarning, match="not known to be"):
+        bench.load_ensemble("vanilla", arch="a.py:net")
+
+    write("b.py", MLP + "# The same code, in another file.\n")
+    assert "[1/" not in cli(f"{EVAL} --arch b.py:net").out
+    rows = bench.results()
+    assert rows[rows.label == "vanilla"].reset_index(drop=True).equals(trained)
+
+    assert "not as the built-in" in cli(f"{EVAL} --arch small-cnn", code=2).err
+    write("a.py", MLP.replace("WIDTH = 64", "WIDTH = 3"))
+    assert "do not fit a.py:net" in cli(f"{EVAL} --arch a.py:net", code=2).err
+
+
+def test_a_built_in_run_refuses_another_built_in(cli, no_report):
+    cli(f"{RUN} --attack clean --arch resnet20")
+    assert "trained as resnet20-narrow" in cli(f"{EVAL} --arch resnet32-narrow", code=2).err

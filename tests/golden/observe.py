@@ -27,7 +27,9 @@ from bench.running.execute import all_units
 HERE = Path(__file__).resolve().parent
 OLD_STORE = HERE.parent / "fixtures" / "store-format-1"
 
-DEFENSES = "vanilla,adp,gal,trs,dverge,pgd-at,fdt-random,fdt-target,fdt-hybrid,fdt-released"
+DEFENSES = (
+    "vanilla,gaussian-noise,adp,gal,trs,dverge,pgd-at,fdt-random,fdt-target,fdt-hybrid,fdt-released"
+)
 TINY = "--preset smoke --device cpu --epochs 1 --set train.images=32 --images 4"
 RUNS = {
     "every defense": [f"run {TINY} --members 3 --attack clean --defense {DEFENSES}"],
