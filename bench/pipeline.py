@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from rich.console import Console
 
 from bench.config.presets import Preset, find_preset
@@ -12,6 +13,7 @@ from bench.plan.given import plan_given
 from bench.plan.trained import plan_training
 from bench.running.execute import Outcome, choose_launcher, execute
 from bench.running.progress import Reporter
+from bench.running.slurm import Slurm
 from bench.store.cache import Store
 from bench.store.history import note_command
 
@@ -20,7 +22,7 @@ class Pipeline:
     def __init__(self, placement: Placement, console: Console) -> None:
         self.placement = placement
         self.reporter = Reporter(console)
-        self.launcher = choose_launcher(placement)
+        self.launcher = choose_launcher(placement, self.reporter.say)
         self.store = Store(placement.out.expanduser(), self.reporter.say)
         self._about = ""
 
@@ -37,14 +39,19 @@ class Pipeline:
     ) -> list[Evaluation]:
         given = request.models if isinstance(request, EvalRequest) else request.defenses
         self._about = request.label or ",".join(name for name in given if isinstance(name, str))
+        device = torch.device("cpu") if isinstance(self.launcher, Slurm) else self.launcher.device
         try:
             with exits_as_errors():
                 preset = preset or self.choose_preset(request.preset)
                 if isinstance(request, EvalRequest):
-                    return plan_given(request, preset, self.store)
+                    return plan_given(request, preset, self.store, device)
                 need_data = not self.placement.dry_run
                 return plan_training(
-                    request, preset, need_data=need_data, store=self.store.layout.root
+                    request,
+                    preset,
+                    need_data=need_data,
+                    store=self.store.layout.root,
+                    device=device,
                 )
         except Exception:
             # Or else the gate would take the records of an earlier command for this one's.

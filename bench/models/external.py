@@ -142,6 +142,21 @@ class ExternalWeights(Weights):
             self.parts.extend(parts)
         return [member for part in self.parts for member in part.members]
 
+    def try_on(self, device: torch.device) -> None:
+        """Refuse, before any work, a model that cannot be moved to the GPU that will run it."""
+        for member in (member for part in self.parts for member in part.members):
+            if (home := _device(member)) == device or device == CPU:
+                continue
+            try:
+                _answers(member.to(device), self.loading.sample[:FEWEST_SAMPLED].to(device))
+            except RuntimeError as error:
+                raise InputError(
+                    f"The model runs on {home}, but not on {device}: {error} Make each of its "
+                    f"tensors a parameter or a buffer, or use --device {home}."
+                ) from error
+            finally:
+                member.to(home)
+
     def training(self, store: Store) -> None:
         return None
 

@@ -363,13 +363,23 @@ def load_zoo_model(name: str, dataset: str, norm: str, model_dir: Path) -> nn.Mo
     known = [n for key, models in zoo[dataset].items() if key.value == threat for n in models]
     name = names.match(name, known, f"RobustBench {threat} model")
     path = weights_path(name, dataset, norm, model_dir)
+    entry = next(each for key, each in zoo[dataset].items() if key.value == threat)[name]
+    paths = [path]
+    if isinstance(entry["gdrive_id"], list):
+        paths = [Path(f"{path}_m{number}.pt") for number in range(len(entry["gdrive_id"]))]
+    in_timm = f"{name}_{dataset}_{threat}".lower().replace("-", "_")
     try:
         model: nn.Module = robustbench.load_model(name, model_dir, dataset, threat)
     except Exception as error:
-        if not path.is_file():
-            reason = f"its download failed. Put its weights at {path}"
+        listed = " and ".join(map(str, paths))
+        if import_module("timm").is_model(in_timm):
+            reason = f"it comes through timm's cache, and not from --model-dir. {error}"
+        elif absent := [str(each) for each in paths if not each.is_file()]:
+            reason = f"its download failed. Put its weights at {' and '.join(absent)}"
         elif "state_dict" in str(error):
-            reason = f"{path} does not fit it. {error}"
+            reason = f"{listed} does not fit it. {error}"
+        elif len(paths) > 1:
+            reason = f"one of {listed} cannot be read: {error}"
         else:
             reason = f"{path} cannot be read: {diagnose(path, error)}"
         raise InputError(f"RobustBench could not load {name}: {reason}") from error

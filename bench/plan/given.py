@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bench.config.presets import Preset
 from bench.config.request import MAX_MEMBERS, EvalRequest
 from bench.data import ModelInput, load
@@ -12,6 +14,7 @@ from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.external import (
+    CPU,
     ExternalWeights,
     Loading,
     Reference,
@@ -28,12 +31,14 @@ from reports.records import Model
 EXTERNAL = "external"
 
 
-def plan_given(request: EvalRequest, preset: Preset, store: Store) -> list[Evaluation]:
+def plan_given(
+    request: EvalRequest, preset: Preset, store: Store, device: torch.device = CPU
+) -> list[Evaluation]:
     first = request.models[0]
     if len(request.models) == 1 and isinstance(first, str) and _names_a_run(first, store):
         resolved = _resolved(request, preset, store)
         return [_stored(find_run(first, store), request, resolved, store)]
-    return [_external(request, preset, store)]
+    return [_external(request, preset, store, device)]
 
 
 def _resolved(
@@ -66,7 +71,9 @@ def _names_a_run(reference: str, store: Store) -> bool:
     return not (":" in reference or Path(reference).suffix) or is_label(reference, store)
 
 
-def _external(request: EvalRequest, preset: Preset, store: Store) -> Evaluation:
+def _external(
+    request: EvalRequest, preset: Preset, store: Store, device: torch.device
+) -> Evaluation:
     references = [locate(model, allow_code=request.allow_code) for model in request.models]
     expected = expected_input(references, resized=bool(request.image_size or request.resize))
     resolved = _resolved(request, preset, store, expected)
@@ -84,6 +91,7 @@ def _external(request: EvalRequest, preset: Preset, store: Store) -> Evaluation:
         model_dir=request.model_dir.expanduser().resolve(),
     )
     weights = ExternalWeights.read(references, loading)
+    weights.try_on(device)
     parts = weights.parts
     if expected is None:
         resolved.follow(ModelInput(parts[0].classes))

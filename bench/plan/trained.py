@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from bench.config import names
 from bench.config.presets import Preset
 from bench.config.request import TrainRequest, refuse_too_many
@@ -13,6 +15,7 @@ from bench.models.checkpoints import GivenWeights
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
 from bench.plugins.methods import Method, resolve, unique
 from bench.train.ensemble_units import ensemble_units, try_a_step
+from bench.train.loop import CPU
 from bench.train.train_unit import TrainUnit
 from defenses import DEFENSES
 from defenses.defense import Defense
@@ -22,7 +25,12 @@ ALL = "all"
 
 
 def plan_training(
-    request: TrainRequest, preset: Preset, *, need_data: bool, store: Path = Path("runs")
+    request: TrainRequest,
+    preset: Preset,
+    *,
+    need_data: bool,
+    store: Path = Path("runs"),
+    device: torch.device = CPU,
 ) -> list[Evaluation]:
     if request.epochs:
         if names.find("train.epochs", request.settings):
@@ -47,7 +55,7 @@ def plan_training(
             setup = resolved.setup(arch, seed)
             units = ensemble_units(setup, method, request.members, given, preset.stand_ins)
             if seed == seeds[0] and not arch.origin.builtin:
-                try_a_step(units[0])
+                try_a_step(units[0], device)
             evaluations.append(_evaluation(request, resolved, units))
         if seed == seeds[0]:  # Every seed has as many units, so the first tells.
             own = [unit for each in evaluations for unit in (*each.spec.weights.needs, *each.units)]

@@ -3,9 +3,10 @@
 import ctypes
 import platform
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -23,9 +24,14 @@ from reports.text import counted
 RECORDED_LIBRARIES = ("fdt-bench", "torch", "adversarial-robustness-toolbox", "pyautoattack")
 
 
-def find_device(name: str | None) -> torch.device:
+def find_device(name: str | None, tell: Callable[[str], None] = print) -> torch.device:
+    """Unnamed, the first GPU if it works, and else the CPU; `tell` hears why not."""
     if name is None:
-        return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+        try:
+            return find_device("cuda" if torch.cuda.device_count() else "cpu")
+        except InputError as error:
+            tell(f"{error} Going on with the CPU.")
+            return torch.device("cpu")
     kind, _, index = name.strip().lower().partition(":")
     if kind == "cpu" and not index:
         return torch.device("cpu")
@@ -33,7 +39,25 @@ def find_device(name: str | None) -> torch.device:
         raise InputError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
     if int(index or 0) >= (count := torch.cuda.device_count()):
         raise InputError(f"The device '{name}' is not there: torch sees {count} CUDA devices.")
-    return torch.device("cuda", int(index or 0))
+    try_kernel(device := torch.device("cuda", int(index or 0)))
+    return device
+
+
+def try_kernel(device: torch.device) -> None:
+    """torch counts a card even if its driver is too old, or this build has no code for it."""
+    try:
+        ones = torch.ones(1, 1, 2, 2, device=device)
+        torch.conv2d(ones, ones).item()
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        advice = ""
+        if re.search("driver|kernel image|arch", reason, re.IGNORECASE):
+            advice = (
+                f" This torch is built for CUDA {torch.version.cuda}. A driver for CUDA 12, or a "
+                "V100 or older card, needs the cu126 wheels of torch (2.14 at most) and "
+                "torchvision. A Blackwell card needs cu130 or later."
+            )
+        raise InputError(f"torch cannot run on {device}: {reason}.{advice}") from error
 
 
 @contextmanager
@@ -66,20 +90,33 @@ def stopwatch(device: torch.device) -> Callable[[], float]:
 
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
-    """No TF32, whose ten bits would round small perturbations away."""
-    if device.type != "cuda":
-        yield
-        return
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
+    """No TF32 or bfloat16 behind the scenes, whose few bits would round small perturbations away.
+
+    torch has older and newer switches for this, and raises on reading one if they disagree.
+    """
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    newer = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
+    before, matmul, convolutions = [each.fp32_precision for each in newer], "highest", True
+    with suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        convolutions = cudnn.allow_tf32
     try:
-        for backend in backends:
-            backend.allow_tf32 = False
-        with torch.cuda.device(device):  # ART uses the current device.
+        torch.set_float32_matmul_precision("highest")
+        cudnn.allow_tf32 = False
+        for switch in newer:
+            switch.fp32_precision = "ieee"
+        # ART uses the current device.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             yield
     finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        torch.set_float32_matmul_precision(matmul)
+        cudnn.allow_tf32 = convolutions
+        for switch, value in zip(newer, before, strict=True):
+            switch.fp32_precision = "none"  # It follows the global switch again, if it did.
+            if switch.fp32_precision != value:
+                switch.fp32_precision = value
 
 
 def describe_device(device: torch.device) -> str:

@@ -8,8 +8,7 @@ import torch
 from bench.measure.evaluation import Evaluation
 from bench.pipeline import Pipeline
 from bench.running.devices import describe_device
-from bench.running.estimate.attacking import SURVIVING
-from bench.running.estimate.units import estimate, side_by_side, using_threads
+from bench.running.estimate import Estimator
 from bench.running.execute import all_units, pending_units
 from bench.running.progress import duration
 from bench.running.workers import Workers
@@ -30,11 +29,15 @@ def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
 
     # Jobs may have a GPU where the login node has none.
     device = launcher.device if torch.cuda.is_available() else torch.device("cpu")
-    threads = launcher.threads if isinstance(launcher, Workers) else torch.get_num_threads()
     if pending:
         say("Timing a few steps on random pixels...")
-    with using_threads(threads):
-        times, hardware = estimate(pending, device, pipeline.store), describe_device(device)
+    threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(launcher.threads if isinstance(launcher, Workers) else threads)
+        times = Estimator(device, pipeline.store).seconds(pending)
+        hardware = describe_device(device)
+    finally:
+        torch.set_num_threads(threads)
 
     if len(units) <= MOST_UNITS_LISTED:
         for unit in units:
@@ -55,11 +58,20 @@ def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
         shortest = side_by_side(pending, times, launcher.at_once)
         say(f"With {launcher.at_once} at once: {duration(shortest)} at best.")
     say(
-        f"It assumes that {SURVIVING:.0%} of the images withstand every attack and the others "
+        "It assumes that half of the images withstand every attack and the others "
         "fall at once. It leaves out start-up and what torch.compile saves."
     )
     if left_out := len(pending) - len(times):
         say(f"Not estimated, and not in that sum: {counted(left_out, 'unit')}.")
+
+
+def side_by_side(units: Sequence[Unit], times: Mapping[str, float], at_once: int) -> float:
+    """A lower bound: the work shared evenly, or the longest chain of needs."""
+    ends: dict[str, float] = {}
+    for unit in units:
+        start = max((ends.get(need.key, 0.0) for need in unit.needs), default=0.0)
+        ends[unit.key] = start + times.get(unit.key, 0.0)
+    return max([sum(times.values()) / at_once, *ends.values()])
 
 
 def _by_ensemble(plan: Sequence[Evaluation]) -> Iterator[tuple[str, list[Unit]]]:

@@ -1,7 +1,7 @@
 """Choose a launcher, do what a plan lacks, and write each record as soon as it can be made."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -17,7 +17,7 @@ from bench.running.devices import find_device
 from bench.running.launcher import InProcess, Launcher, UnitEnd
 from bench.running.progress import Reporter
 from bench.running.slurm import Slurm
-from bench.running.workers import Workers
+from bench.running.workers import SharedGpu, Workers
 from bench.store.cache import Store
 from bench.store.history import Asked, note_command
 from bench.store.units import Unit, in_order
@@ -27,7 +27,7 @@ from reports.text import counted
 MAX_WORKERS = 256
 
 
-def choose_launcher(placement: Placement) -> Launcher:
+def choose_launcher(placement: Placement, tell: Callable[[str], None] = print) -> Launcher:
     workers = placement.workers
     if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
         raise InputError(f"--workers takes a number from 1 to {MAX_WORKERS}, and not {workers!r}.")
@@ -35,7 +35,9 @@ def choose_launcher(placement: Placement) -> Launcher:
         return Slurm.of(placement)
     if placement.slurm:
         raise InputError("--slurm sets options of cluster jobs, so it needs --launcher slurm.")
-    devices = _devices(placement.device)
+    devices = [find_device(None, tell)] if placement.device is None else _devices(placement.device)
+    if workers is None and len(devices) == 1 and devices[0].type == "cuda":
+        return SharedGpu(devices[0], placement.compile)
     workers = workers or len(devices)
     if workers < len(devices):
         raise InputError(f"--workers {workers} would leave some of {len(devices)} devices idle.")
@@ -45,9 +47,7 @@ def choose_launcher(placement: Placement) -> Launcher:
     return Workers(tuple(islice(cycle(devices), workers)), threads, placement.compile)
 
 
-def _devices(typed: str | None) -> list[torch.device]:
-    if typed is None:
-        return [find_device(None)]
+def _devices(typed: str) -> list[torch.device]:
     devices = [find_device(name) for name in typed.replace(",", " ").split() or [typed]]
     if len(set(devices)) < len(devices):
         raise InputError(f"--device {typed} names a device twice. To share one, use --workers.")

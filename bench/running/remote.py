@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from bench.errors import InputError, exits_as_errors
 from bench.plugins.files import MODULE_PREFIX, load_module
+from bench.running.devices import try_kernel
 from bench.running.launcher import UnitEnd, attempt
 from bench.running.progress import Reporter
 from bench.store.cache import Store
@@ -118,6 +119,7 @@ class RemoteBatch:
                 units = self.units.open()
             store = Store(self.root, lambda text: send(Event(kind="said", text=text)))
             if self.device.type == "cuda":
+                try_kernel(self.device)
                 torch.cuda.set_device(self.device)
         except Exception as error:
             for key in self.units.keys:

@@ -61,9 +61,7 @@ class JobTask:
 
     def __call__(self) -> None:
         torch.set_num_threads(self.threads)
-        from submitit import JobEnvironment
-
-        number = getattr(signal, f"SIG{JobEnvironment.USR_SIG}")
+        number = signal.Signals["SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")]
         if callable(requeue := signal.getsignal(number)):
             signal.signal(number, partial(self._interrupt, requeue))
         self.remote.run(Journal(self.journal).append)

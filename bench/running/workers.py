@@ -5,25 +5,29 @@ import pickle
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from subprocess import PIPE, Popen, TimeoutExpired
 from threading import Thread
 from typing import IO, BinaryIO, NoReturn, cast
 
+import psutil
 import torch
 
+from bench.errors import InputError
 from bench.running.devices import describe_device
-from bench.running.launcher import Backlog, Ends, UnitEnd
+from bench.running.launcher import Backlog, Ends, InProcess, UnitEnd
 from bench.running.progress import Reporter
 from bench.running.remote import Event, PickledUnits, RemoteBatch
 from bench.store.cache import Store
-from bench.store.units import Unit
+from bench.store.units import LONG_STEPS, Unit
 from reports.text import counted
 
 SECONDS_BETWEEN_REPORTS = 0.2
 SECONDS_TO_LEAVE = 2
+MOST_SHARING = 4
+BYTES_FOR_A_WORKER = 6 * 10**9
 
 # Not multiprocessing, which would run the user's script again in every worker.
 # Ctrl-C reaches all processes of a terminal, and is the parent's to handle.
@@ -129,6 +133,40 @@ class Workers:
         return RemoteBatch(
             PickledUnits.pack(batch), root, device, self.compile, SECONDS_BETWEEN_REPORTS
         )
+
+
+@dataclass(frozen=True)
+class SharedGpu(InProcess):
+    """A small network leaves a GPU waiting for the host, so long runs share it among workers.
+
+    Whatever fails in a worker, for want of memory or any other reason, is then done alone.
+    """
+
+    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
+        long = sum(unit.steps >= LONG_STEPS for unit in units)
+        left = {unit.key: unit for unit in units}
+        if long > 1 and (count := min(long, self.room())) > 1:
+            reporter.say(
+                f"{count} workers share {self.device}, so each unit's seconds include waiting. "
+                "For costs that can be compared, use --workers 1."
+            )
+            threads = max(1, torch.get_num_threads() // count)
+            workers = Workers((self.device,) * count, threads, self.compile)
+            try:
+                with closing(workers.launch(units, store, reporter)) as ends:
+                    for end in ends:
+                        if end.failure is None:
+                            yield UnitEnd(left.pop(end.unit.key))
+                        else:
+                            reporter.say(f"{end.unit.title} will be tried alone: {end.failure}")
+            except InputError as error:
+                reporter.say(f"{error} Going on with one unit at a time.")
+        yield from super().launch(list(left.values()), store, reporter)
+
+    def room(self) -> int:
+        """How many workers the cores, the host's memory and the card's can take."""
+        free = min(torch.cuda.mem_get_info(self.device)[0], psutil.virtual_memory().available)
+        return min(MOST_SHARING, torch.get_num_threads(), free // BYTES_FOR_A_WORKER)
 
 
 def _cause_of_death(code: int) -> str:

@@ -11,12 +11,12 @@ from typing import Any, Generic
 import numpy as np
 import safetensors.torch
 import torch
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from bench.errors import InputError
-from bench.store.locks import StoreLock
+from bench.store.locks import StoreLock, file_lock
 from bench.store.reading import refusing_unusable
 from reports.records.layout import Layout
 from reports.records.sealed import (
@@ -99,7 +99,8 @@ class Store:
             with refusing_unusable(), safe_open(path, "pt") as file:
                 metadata = file.metadata()
                 refuse_newer(int(metadata["bench_format"]), path)
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                # Copies: Windows refuses to replace a file that is still mapped into memory.
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             header = Header(kind.model_validate_json(metadata["info"]), tensor_digest(tensors))
             if metadata["checksum"] == digest([metadata["info"], header.digest]):
                 return header, tensors
@@ -145,10 +146,10 @@ class Store:
 
     @contextmanager
     def lock(self, key: str, title: str) -> Iterator[None]:
-        """Keep other processes off a unit. The system lets go when a process dies."""
+        """Keep other processes off a unit."""
         self.layout.locks.mkdir(parents=True, exist_ok=True)
         self._in_use = self._in_use or StoreLock(self.layout)
-        lock = FileLock(self.layout.locks / f"{key}.lock")
+        lock = file_lock(self.layout.locks / f"{key}.lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:

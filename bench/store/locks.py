@@ -1,17 +1,38 @@
-"""Which commands are at work in a store, so that nothing is removed from under them.
+"""Locks that end with their process, and which commands are at work in a store.
 
-Each holds a lock file of its own, which the system frees when the process dies.
+Each command holds a lock file of its own, so that nothing is removed from under it.
 """
 
+import errno
 import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from reports.records.layout import Layout
+
+LEASE_SECONDS = 60
+
+
+def file_lock(path: Path) -> BaseFileLock:
+    """Without `flock`, as on some Lustre mounts, a lease that a killed holder stops renewing."""
+    if _has_flock(path.parent.absolute()):
+        return FileLock(path, thread_local=False)
+    return SoftFileLease(path, lease_duration=LEASE_SECONDS, thread_local=False)
+
+
+@cache
+def _has_flock(folder: Path) -> bool:
+    try:
+        with suppress(Timeout), FileLock(folder / "probe.lock", timeout=0, fallback_to_soft=False):
+            pass
+    except OSError as error:
+        return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
+    return True
 
 
 class StoreLock:
@@ -22,7 +43,7 @@ class StoreLock:
             if _lock_files(layout) and _all_abandoned(layout):
                 for path in layout.partial_files():
                     path.unlink(missing_ok=True)
-            lock = FileLock(layout.locks / f"{os.urandom(8).hex()}.claim", thread_local=False)
+            lock = file_lock(layout.locks / f"{os.urandom(8).hex()}.claim")
             lock.acquire()
             weakref.finalize(self, _give_up, lock)
 
@@ -31,23 +52,26 @@ class StoreLock:
 def alone_in(layout: Layout) -> Iterator[bool]:
     """Whether no command is at work. Until the block ends, none can start."""
     with _turn(layout):
-        yield _all_abandoned(layout)
+        # Only watching a lease shows whether it is still renewed.
+        yield _all_abandoned(
+            layout, 0 if _has_flock(layout.locks.absolute()) else 1.5 * LEASE_SECONDS
+        )
 
 
 def _turn(layout: Layout) -> BaseFileLock:
     layout.locks.mkdir(parents=True, exist_ok=True)
-    return FileLock(layout.locks / "store.lock")
+    return file_lock(layout.locks / "store.lock")
 
 
 def _lock_files(layout: Layout) -> list[Path]:
     return list(layout.locks.glob("*.claim"))
 
 
-def _all_abandoned(layout: Layout) -> bool:
+def _all_abandoned(layout: Layout, patience: float = 0) -> bool:
     for path in _lock_files(layout):
-        lock = FileLock(path)
+        lock = file_lock(path)
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=patience)
         except Timeout:
             return False
         _give_up(lock)

@@ -1,5 +1,6 @@
 """A unit is the smallest piece of work that is cached, locked and scheduled."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,11 @@ from reports.records.sealed import digest
 if TYPE_CHECKING:
     from bench.plugins.registry import Origin
 
+# A GPU's epoch can take little longer than saving it.
+SECONDS_BETWEEN_CHECKPOINTS = {"cpu": 0, "cuda": 30}
+LONG_STEPS = 20_000
+"""On a GPU, a unit of this many steps repays starting a process, or compiling."""
+
 
 @dataclass(frozen=True)
 class Context:
@@ -26,6 +32,19 @@ class Context:
     """Is told the share of the unit that is done, a resumed part included."""
     compile: bool | None = None
     """Whether training uses `torch.compile`; None means where it pays."""
+
+    def checkpoint_timer(self) -> Callable[[], bool]:
+        """Call it wherever a checkpoint could be saved; it says whether one is due."""
+        last = time.monotonic()
+
+        def due() -> bool:
+            nonlocal last
+            if time.monotonic() - last < SECONDS_BETWEEN_CHECKPOINTS[self.device.type]:
+                return False
+            last = time.monotonic()
+            return True
+
+        return due
 
 
 class Unit(ABC):
@@ -46,6 +65,11 @@ class Unit(ABC):
     def plugins(self) -> Sequence["Origin"]:
         """The defenses, attacks and architectures whose code it runs."""
         return ()
+
+    @property
+    def steps(self) -> int:
+        """How many training steps it takes, each member's counted."""
+        return 0
 
     @abstractmethod
     def identity(self) -> object:

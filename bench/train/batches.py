@@ -1,6 +1,7 @@
 """Batches drawn from uint8 images on the device, and cropped and flipped in bulk."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,6 +9,28 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from defenses.recipe import Recipe
+
+ALWAYS_FITS_BYTES = 2**30
+
+
+class HostRows:
+    """Stands in for a tensor that is too large for the device, and sends it rows on demand."""
+
+    def __init__(self, tensor: Tensor, device: torch.device) -> None:
+        self.tensor, self.device = tensor, device
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return self.tensor[index.cpu()].to(self.device)
+
+
+def rows_on(device: torch.device, tensor: Tensor) -> Tensor:
+    """A row for each training image: on the device, unless that takes a third of its free room."""
+    if isinstance(tensor, HostRows):
+        return tensor
+    large = device.type == "cuda" and tensor.is_cpu and tensor.nbytes > ALWAYS_FITS_BYTES
+    if large and 3 * tensor.nbytes > torch.cuda.mem_get_info(device)[0]:
+        return cast(Tensor, HostRows(tensor, device))
+    return tensor.to(device)
 
 
 def to_float(images: Tensor) -> Tensor:

@@ -83,14 +83,14 @@ def _surrogate(setup: TrainingSetup, network: str, epochs: int, stand_ins: bool)
     return vanilla_member(replace(setup, arch=arch, recipe=recipe), "surrogate", 0)
 
 
-def try_a_step(unit: TrainUnit) -> None:
+def try_a_step(unit: TrainUnit, device: torch.device) -> None:
     """One step on noise, to refuse a stranger's architecture before any long work."""
-    setup, defense, cpu = unit.setup, unit.defense.build(), torch.device("cpu")
+    setup, defense = unit.setup, unit.defense.build()
     shape, classes, name = setup.facts.shape, setup.classes, setup.arch.origin.name
-    with seeded(0, cpu):
+    with seeded(0, device):
         members = [setup.arch.member(shape, classes) for _ in unit.indices]
         images = torch.randint(256, (TRIAL_IMAGES, *shape), dtype=torch.uint8)
-        check_classifier(members[0], name, images / 255, classes)
+        check_classifier(members[0].to(device), name, images.to(device) / 255, classes)
         if unit.precomputed:
             return  # Its step needs a trained surrogate.
         data = TrainingSet(images, torch.arange(TRIAL_IMAGES) % classes, classes, seed=0)
@@ -98,7 +98,7 @@ def try_a_step(unit: TrainUnit) -> None:
         task = Task(unit.size, classes, shape, recipe.epochs)
         config = TrainerConfig(defense, recipe, task, data, None if defense.joint else 0, seed=0)
         try:
-            next(Trainer(config, members, cpu).steps(0, None))
+            next(Trainer(config, members, device).steps(0, None))
         except Exception as error:
             raise InputError(f"{unit.defense.name} cannot train {name}: {error!r}") from error
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from attacks.combiners import Combiner
 from bench.errors import BenchError, InputError
 from bench.running.devices import PeakMemory, keep_freed_memory, seeded
-from bench.train.batches import Draw, augment, draw_epoch, to_float
+from bench.train.batches import Draw, augment, draw_epoch, rows_on, to_float
 from defenses.defense import Defense, overridden
 from defenses.inputs import Batch, Epoch, Task, TrainingSet
 from defenses.prediction import Preprocessor
@@ -56,7 +56,8 @@ class Trainer:
         self.members = nn.ModuleList(members)
         self.callers: list[nn.Module] = list(self.members)
         """What the defense calls: the members, or faster wrappers around them."""
-        self.images = config.data.images.to(device)
+        self.begin_step: Callable[[], None] = lambda: None
+        self.images = rows_on(device, config.data.images)
         self.labels = config.data.labels.to(device)
         self.parameters = [each for each in self.trained.parameters() if each.requires_grad]
         self.optimizer = _optimizer(self.parameters, config.recipe, device)
@@ -83,6 +84,7 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = recipe.lr_at(number)
         for batch in self.batches(number, precomputed):
+            self.begin_step()
             with _autocast(self.device, recipe):
                 loss = self.config.defense.loss(self.callers, batch)
             self.memory.sample()
@@ -100,7 +102,7 @@ class Trainer:
         epoch = Epoch(config.task, config.data, number, config.member)
         plan = config.defense.plan_epoch(epoch)
         state = {**plan.state, **({} if precomputed is None else {"precomputed": precomputed})}
-        state = {name: tensor.to(self.device) for name, tensor in state.items()}
+        state = {name: rows_on(self.device, tensor) for name, tensor in state.items()}
         indices = torch.arange(len(self.labels)) if plan.indices is None else plan.indices
         if len(indices) == 0:
             raise BenchError(f"the defense chose no images for epoch {number + 1}")

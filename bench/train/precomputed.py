@@ -22,8 +22,16 @@ from defenses.recipe import derive_seed
 from reports.records import Settings
 from reports.records.sealed import digest
 
-# Fixed for each kind of device, since random starts are drawn batch by batch.
-BATCH_SIZES = {"cpu": 64, "cuda": 1024}
+# Fixed for each kind of device and size of image, since random starts are drawn batch by batch.
+CPU_BATCH = 64
+GPU_BATCH = 1024
+"""At 32×32. Larger images get as many pixels."""
+
+
+def batch_size(device: torch.device, shape: Sequence[int]) -> int:
+    if device.type == "cpu":
+        return CPU_BATCH
+    return max(1, GPU_BATCH * 32 * 32 // max(32 * 32, shape[-2] * shape[-1]))
 
 
 class Computed(BaseModel):
@@ -82,15 +90,24 @@ class PrecomputeUnit(Unit):
             data = copy.deepcopy(data)
         (member,) = self.surrogate.members(context.store)
         surrogate = tuned_for_attacks(member).to(device).requires_grad_(False)
-        size = BATCH_SIZES[device.type]
-        known = self.wanted.per_image(data).clone()
-        batches = list(zip(data.images.split(size), known.split(size), strict=True))
-        rows = []
+        size, known = batch_size(device, data.images.shape), self.wanted.per_image(data).clone()
+        rows, done = [], 0
         with seeded(derive_seed(data.seed, digest(self.settings)), device):
-            for images, per_image in batches:
-                x = to_float(images.to(device))
-                rows.append(self.wanted.compute(surrogate, x, per_image.to(device)).detach().cpu())
-                context.advance(len(rows) / len(batches))
+            while done < len(known):
+                try:
+                    x, per_image = (
+                        each[done : done + size].to(device) for each in (data.images, known)
+                    )
+                    rows.append(
+                        self.wanted.compute(surrogate, to_float(x), per_image).detach().cpu()
+                    )
+                except torch.OutOfMemoryError:
+                    if not (size := size // 2):
+                        raise
+                    context.store.tell(f"Out of device memory: going on with batches of {size}.")
+                    continue
+                done += len(x)
+                context.advance(done / len(known))
         if self.source is not None:
             self.surrogate.setup.refuse_changes(data, type(self.wanted).__name__)
         own = Cost(role=self.kind, epochs=0, seconds=elapsed())

@@ -21,6 +21,7 @@ from bench.plugins.registry import Origin
 from bench.running.devices import provenance, seeded, stopwatch
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
+from bench.train.batches import rows_on
 from bench.train.compiling import speed_up
 from bench.train.loop import OWN_MODULES, Trainer, TrainerConfig
 from defenses.defense import Defense
@@ -161,6 +162,11 @@ class TrainUnit(Unit):
     def versions(self) -> dict[str, int]:
         return {"loop": LOOP_VERSION, self.defense.name: self.defense.build().version}
 
+    @property
+    def steps(self) -> int:
+        recipe = self.recipe
+        return len(self.indices) * recipe.epochs * self.setup.images // recipe.batch_size
+
     def identity(self) -> object:
         setup = self.setup
         return {
@@ -235,14 +241,15 @@ class TrainUnit(Unit):
             info = saved[0].info
             trainer.restore(saved[1])
         ours = self.setup.arch.origin.builtin and self.defense.origin.builtin
-        speed_up(trainer, context.compile, ours=ours)
+        speed_up(trainer, context.compile, ours=ours, tell=store.tell)
 
         loaded: dict[str, Tensor] = {}
+        checkpoint_due = context.checkpoint_timer()
         for epoch in range(len(info.losses), recipe.epochs):
             elapsed = stopwatch(context.device)
             unit = (self.precomputed or {}).get(epoch)
             if unit and unit.key not in loaded:
-                loaded = {unit.key: unit.tensor(store).to(context.device)}
+                loaded = {unit.key: rows_on(context.device, unit.tensor(store))}
             loss, steps = trainer.run_epoch(
                 epoch, loaded[unit.key] if unit else None, context.advance
             )
@@ -255,7 +262,8 @@ class TrainUnit(Unit):
             info.peak_memory_bytes = max(info.peak_memory_bytes, trainer.memory.bytes)
             if epoch == 0:
                 self._result(trainer, layout)
-            store.save(self.checkpoint(store), trainer.state(), info)
+            if checkpoint_due():
+                store.save(self.checkpoint(store), trainer.state(), info)
         store.save(self.path(store), self._result(trainer, layout), info)
 
     def _result(self, trainer: Trainer, layout: set[tuple[str, torch.Size]]) -> dict[str, Tensor]:
@@ -290,9 +298,9 @@ class TrainUnit(Unit):
         )
         if math.isfinite(loss) and weights.all():
             return
-        kept = (
-            f"Epoch {epoch} is kept in {self.checkpoint(store)}" if epoch else "No epoch finished"
-        )
+        kept = "No epoch was saved"
+        if saved := store.header(self.checkpoint(store), Trained):
+            kept = f"Epoch {len(saved.info.losses)} is kept in {self.checkpoint(store)}"
         raise BenchError(
             f"the loss or the weights turned non-finite in epoch {epoch + 1}. {kept}. "
             "Try a lower learning rate, or look for a log or a division in the loss."

@@ -1,4 +1,4 @@
-"""Whole commands on the CPU, each in a process of its own: wall time and peak memory."""
+"""Whole commands, each in a process of its own: wall time and peak memory."""
 
 import os
 import subprocess
@@ -6,6 +6,7 @@ import sys
 import time
 
 import pytest
+import torch
 
 GIGABYTE = 10**9
 
@@ -38,3 +39,10 @@ def test_memory_on_cifar10(defense, benchmark, record, real_data, tmp_path):
     peak = benchmark.pedantic(measure, (line, tmp_path))["peak_gigabytes"]
     record(peak_gigabytes=peak)
     assert peak < 4
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_the_main_command_on_a_gpu(benchmark, record, real_data, tmp_path):
+    real_data("cifar10.npz")
+    line = "run --defense fdt-hybrid --dataset cifar10 --device cuda"
+    record(**benchmark.pedantic(measure, (line, tmp_path)))

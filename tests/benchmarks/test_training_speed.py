@@ -12,7 +12,7 @@ from bench.models.tuning import tuned_for_attacks
 from bench.plan.trained import plan_training
 from bench.train.compiling import speed_up
 from bench.train.loop import Trainer
-from bench.train.precomputed import BATCH_SIZES
+from bench.train.precomputed import batch_size
 from defenses.dverge import Dverge
 from tests.benchmarks import plain
 from tests.benchmarks.plain import BATCH
@@ -41,7 +41,7 @@ class Ours:
 
     def time_x_prime(self, device):
         """Its share of one step: ten partitions serve 200 epochs of two members an image."""
-        needed, size = self.unit.precomputed[0], BATCH_SIZES[device.type]
+        needed, size = self.unit.precomputed[0], batch_size(device, self.trainer.images.shape)
         surrogate = tuned_for_attacks(needed.surrogate.fresh_members()[0]).to(device)
         x, targets = self.trainer.images[:size] / 255, self.trainer.labels[:size]
         for _ in range(2):

@@ -1,11 +1,15 @@
 """What only a GPU can show. `tests/gpu/run` runs these and the benchmarks."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 
 import bench
 from attacks.builtin import ATTACKS
+from bench.running import workers
 from bench.store.cache import Store
+from bench.train import batches
 from defenses import DEFENSES
 from tests.bench.support import complete, row, run, train_units
 
@@ -15,11 +19,57 @@ CUDA = torch.device("cuda", 0)
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_every_defense_learns(tmp_path, precision):
-    frame = run(
-        tmp_path, "all", device="cuda", attack="clean", settings={"train.precision": precision}
-    )
+    """Two epochs and 24 images leave TRS within noise of the bar, so it has more of both."""
+    options = {"epochs": 4, "images": 300, "settings": {"train.precision": precision}}
+    frame = run(tmp_path, "all", device="cuda", attack="clean", **options)
     assert set(frame.defense) == set(DEFENSES)
-    assert frame.accuracy.min() > 0.7
+    assert frame.accuracy.min() > 0.7, dict(zip(frame.defense, frame.accuracy, strict=True))
+
+
+class Shifted(torch.nn.Linear):
+    """Its shift is a plain tensor, which `to` does not move."""
+
+    def __init__(self, device):
+        super().__init__(64, 10)
+        self.shift = torch.full((64,), 0.5, device=device)
+
+    def forward(self, x):
+        return super().forward(x.flatten(1) - self.shift)
+
+
+def test_a_model_is_tried_on_the_device_that_it_will_run_on(tmp_path):
+    options = {"preset": "smoke", "attack": "fgsm", "device": "cuda", "out": tmp_path}
+
+    def attack(device):
+        return bench.evaluate(Shifted(device), dataset="digits", **options)
+
+    def train(device):
+        return bench.run("vanilla", arch=lambda *_: Shifted(device), members=1, **options)
+
+    for work in (attack, train):
+        with pytest.raises(bench.InputError, match="same device"):
+            work("cpu")
+        assert "fgsm" in set(work("cuda").attack)
+
+
+def test_images_that_stay_on_the_host_train_alike(tmp_path, monkeypatch):
+    units, losses = train_units("fdt-hybrid", members=2), []
+    for name in ("device", "host"):
+        complete(units, Store(tmp_path / name), CUDA)
+        losses.append(units[0].header(Store(tmp_path / name)).info.losses)
+        monkeypatch.setattr(batches, "ALWAYS_FITS_BYTES", 10_000)
+        monkeypatch.setattr(torch.cuda, "mem_get_info", Mock(return_value=(0, 0)))
+    assert losses[1] == pytest.approx(losses[0], rel=2e-2)
+    torch.cuda.mem_get_info.assert_called()
+
+
+def test_members_side_by_side_train_as_one_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "LONG_STEPS", 1)
+    monkeypatch.setattr(workers.SharedGpu, "room", lambda self: 2)
+    alone, shared = (
+        run(tmp_path / str(count), device="cuda", workers=count, images=300) for count in (1, None)
+    )
+    assert (alone.accuracy - shared.accuracy).abs().max() < 0.05
 
 
 def test_every_attack_finds_what_it_finds_on_a_cpu(tmp_path):

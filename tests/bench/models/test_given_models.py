@@ -2,6 +2,7 @@
 
 import os
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -210,3 +211,17 @@ def test_akamasters_resnet20_scores_as_published(real_data, tmp_path, images, fe
     clean = row(frame, "clean")
     assert (clean.arch, clean.warnings) == ("resnet20-pad", "")
     assert fewest <= clean.correct <= most
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("Chen2020Adversarial", r"Chen2020Adversarial\.pt_m0\.pt and .*\.pt_m2\.pt$"),
+        ("Debenedetti2022Light_XCiT-S12", "through timm"),
+    ],
+)
+def test_robustbench_advice_names_what_it_really_reads(name, advice, tmp_path, monkeypatch):
+    pytest.importorskip("timm", reason="needs the robustbench extra")
+    monkeypatch.setattr(hubs._import_robustbench(), "load_model", Mock(side_effect=OSError))
+    with pytest.raises(bench.InputError, match=advice):
+        hubs.load_zoo_model(name, "cifar10", "linf", tmp_path)

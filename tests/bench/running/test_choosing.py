@@ -3,6 +3,7 @@ import torch
 
 from bench.config.request import Placement
 from bench.errors import InputError
+from bench.running import devices
 from bench.running.execute import choose_launcher
 from bench.running.launcher import InProcess
 
@@ -10,6 +11,7 @@ from bench.running.launcher import InProcess
 @pytest.fixture
 def three_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(devices, "try_kernel", lambda device: None)
 
 
 @pytest.mark.parametrize(

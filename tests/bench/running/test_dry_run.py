@@ -1,27 +1,22 @@
 from io import StringIO
 
 import pytest
-import torch
 from rich.console import Console
-from torch import nn
 
+import bench
 from attacks.builtin import ATTACKS
-from attacks.contract import Problem
-from attacks.target import Target
 from bench.config.request import Placement, TrainRequest
+from bench.measure.outcomes import AttackUnit
 from bench.pipeline import Pipeline
-from bench.running import dry_run
-from bench.running.estimate import timing
-from bench.running.estimate.attacking import attack_passes
-from bench.running.estimate.training import TrainingTimes
-from bench.running.estimate.units import side_by_side
+from bench.running import dry_run, estimate
+from bench.running.dry_run import side_by_side
 from tests.bench.running.toys import Toy
-from tests.bench.support import CPU, run, train_units
+from tests.bench.support import plan, run
 
 
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
-    monkeypatch.setattr(timing, "LONG_ENOUGH", 1e-9)
+    monkeypatch.setattr(estimate, "LONG_ENOUGH", 1e-9)
 
 
 def listing(out, **fields):
@@ -42,11 +37,10 @@ def test_it_tells_cached_from_to_do_and_changes_nothing(tmp_path):
 
     run(tmp_path, members=1)
     before = files()
-    lines = listing(tmp_path, members=2, attacks="fgsm,art:DeepFool")
+    lines = listing(tmp_path, members=2, attacks="fgsm,bim")
     assert line(lines, "member 1").startswith("cached")
     assert line(lines, "member 2").startswith("to do")
     assert " s  train" in line(lines, "member 2")
-    assert "not estimated" in line(lines, "art:DeepFool")
     assert "6 units, 1 cached, 5 to do." in lines
     assert files() == before
 
@@ -60,42 +54,44 @@ def test_it_needs_no_data_and_folds_a_long_plan(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-class Unbreakable(nn.Module):
-    """Always right, and counts the images that pass."""
-
-    forward_only = with_gradient = 0
-
-    def forward(self, x):
-        if x.requires_grad and torch.is_grad_enabled():
-            self.with_gradient += len(x)
-        else:
-            self.forward_only += len(x)
-        return torch.arange(5.0, 0, -1) + 0.01 * x.flatten(1)[:, :5]
+def attack_unit(attack, **settings):
+    units = plan(attacks=attack, members=2, settings=settings).units
+    return next(unit for unit in units if isinstance(unit, AttackUnit))
 
 
-SMALLER = {"steps": 20, "samples": 16, "queries": 800, "targets": 2, "sizes": (2,), "restarts": 2}
+@pytest.mark.parametrize(
+    ("attack", "settings", "gradients"),
+    [
+        ("fgsm", {}, 1),
+        ("bim", {"bim.steps": 40}, 40 / 2),
+        ("pgd", {"pgd.steps": 20, "pgd.restarts": 3}, 20 * 3 / 2),
+        ("cw", {"cw.steps": 30}, 30),
+    ],
+)
+def test_counted_passes_are_those_of_the_attacks_definition(attack, settings, gradients):
+    """Half of the images fall at once, and only attacks that drop those gain by it."""
+    unit = attack_unit(attack, **settings)
+    assert estimate.count_passes(unit)[1] == pytest.approx(2 * gradients, abs=2)
 
 
-@pytest.mark.parametrize("name", ATTACKS)
-def test_pass_counts_are_what_the_attacks_make(name):
-    kind, member = ATTACKS[name], Unbreakable()
-    attack = kind(**{key: value for key, value in SMALLER.items() if hasattr(kind, key)})
-    held_out = [Target([member] * size, "softmax", 5) for size in attack.held_out()]
-    x, y = torch.full((1, 1, 8, 8), 0.5), torch.zeros(1, dtype=torch.int64)
-    model = Target([member] * 2, "softmax", 5)
-    attack.run(Problem(model, x, y, 0.1, attack.norms[0], [0], held_out))
-    passes = attack_passes(attack, members=2, classes=5)
-    assert member.with_gradient == pytest.approx(passes.gradient, rel=0.1, abs=4)
-    assert member.forward_only == pytest.approx(passes.forward, rel=0.1, abs=24)
+def test_every_built_in_attack_and_a_plugin_are_estimated(tmp_path):
+    class Thrice(bench.Attack):
+        def run(self, problem):
+            problem.model(problem.x.repeat(3, 1, 1, 1))
+            return problem.x
+
+    assert estimate.count_passes(attack_unit(Thrice)) == (2 * 3, 0)
+    assert "ot estimated" not in " ".join(listing(tmp_path, attacks=list(ATTACKS)))
 
 
-def test_a_larger_ensemble_is_scaled_by_its_operations():
-    def growth(defense):
-        return TrainingTimes(CPU)._growth(train_units(defense, members=9)[0])
+def test_an_attack_that_never_gives_up_is_not_estimated(tmp_path, monkeypatch):
+    class Endless(bench.Attack):
+        def run(self, problem):
+            while True:
+                problem.model(problem.x)
 
-    assert growth("adp") == pytest.approx(9 / 3, rel=0.01)
-    # Between distilling, once for each member, and training, once for each pair.
-    assert 1.5 * 9 / 3 < growth("dverge") < (9 * 8) / (3 * 2)
+    monkeypatch.setattr(estimate, "SECONDS_TO_COUNT", 0.05)
+    assert "not estimated" in line(listing(tmp_path, attacks=Endless), "  Endless at")
 
 
 def test_workers_cannot_beat_the_longest_chain():

@@ -1,10 +1,13 @@
 """The Slurm launcher against a cluster in this process. tests/slurm has a real one."""
 
+import os
 import pickle
 import shutil
+import signal
 import sys
 from dataclasses import replace
 from io import StringIO
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -103,6 +106,32 @@ def test_a_cancelled_job_does_not_come_back(tmp_path, one_job_for_all):
 def test_a_job_that_slurm_ends_without_a_requeue_is_submitted_again(tmp_path, times, succeeds):
     (end,) = launch([Toy("a")], FakeCluster(["PREEMPTED"] * times), tmp_path)
     assert (end.failure is None) == succeeds
+
+
+def test_a_job_whose_requeue_fails_is_submitted_again_and_blames_no_unit(tmp_path, monkeypatch):
+    class Left(BaseException):
+        pass
+
+    class Impatient(FakeCluster):
+        def statuses(self):
+            try:
+                return super().statuses()
+            except Left:
+                self.states["1"] = JobStatus("FAILED")
+                return self.states
+
+    def requeue(*_):
+        monkeypatch.undo()
+        monkeypatch.setattr(os, "_exit", Mock(side_effect=Left))
+        raise RuntimeError("scontrol timed out")
+
+    monkeypatch.setattr(Toy, "run", lambda *_: signal.raise_signal(signal.SIGUSR2))
+    before = signal.signal(signal.SIGUSR2, requeue)
+    try:
+        assert failures(launch([Toy("a")], cluster := Impatient(), tmp_path)) == {"a": None}
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert len(cluster.states) == 2
 
 
 def test_a_limit_on_jobs_slows_the_run_and_a_first_refusal_ends_it(tmp_path):

@@ -1,0 +1,230 @@
+"""How long units will take: one real training step is timed, and an attack's passes are counted."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import chain, count
+from time import monotonic
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from attacks.contract import Problem
+from attacks.target import Target
+from bench.measure.chunked import ChunkedUnit, chunk_size
+from bench.measure.outcomes import AttackUnit
+from bench.measure.scoring import attacked_form
+from bench.measure.transfer import MatrixUnit
+from bench.measure.weights import TrainedWeights
+from bench.running.devices import full_float32, seeded, stopwatch
+from bench.store.cache import Store
+from bench.store.units import Unit
+from bench.train.batches import to_float
+from bench.train.loop import Trainer, TrainerConfig
+from bench.train.precomputed import PrecomputeUnit, batch_size
+from bench.train.train_unit import TrainingSetup, TrainUnit
+from defenses.inputs import Epoch, Task, TrainingSet
+
+NOISE_IMAGES = 512
+LONG_ENOUGH = 0.15
+"""Seconds. Work that takes this long is neither repeated nor tried on a larger batch."""
+SECONDS_TO_COUNT = 120
+FIRM, FRAIL = 0.25, 0.75
+"""The grey levels of an image that no attack breaks, and of one that any change breaks."""
+
+
+class StandIn(nn.Module):
+    """A member that costs almost nothing, and counts the images that pass through it."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.logits = torch.linspace(5, 0, classes)
+        self.passes = [0, 0]
+        """Without a gradient, and with one."""
+        self.deadline = monotonic() + SECONDS_TO_COUNT
+
+    def forward(self, x: Tensor) -> Tensor:
+        if monotonic() > self.deadline:
+            raise TimeoutError("it does not give up on an image")
+        self.passes[x.requires_grad and torch.is_grad_enabled()] += len(x)
+        pixels = x.flatten(1)
+        broken = (pixels.mean(1) > (FIRM + FRAIL) / 2) & (pixels != FRAIL).any(1)
+        logits = torch.where(broken[:, None], self.logits.flip(0), self.logits)
+        return logits * (1 + 0.01 * pixels.mean(1, keepdim=True))
+
+
+def count_passes(unit: ChunkedUnit) -> tuple[float, float]:
+    """An image's passes through a member, without a gradient and with, if half of them stand."""
+    spec, member = unit.spec, StandIn(unit.spec.classes)
+    if not isinstance(unit, AttackUnit | MatrixUnit):
+        return spec.members, 0
+    levels = [FIRM] if isinstance(unit, AttackUnit) and unit.after else [FIRM, FRAIL]
+    x = torch.stack([torch.full(spec.facts.shape, level) for level in levels])
+    y, seeds = torch.zeros(len(x), dtype=torch.int64), range(len(x))
+    target = partial(Target, rule="softmax", classes=spec.classes)
+    problem = Problem(target([member] * spec.members), x, y, unit.eps or math.inf, unit.norm, seeds)
+    if isinstance(unit, MatrixUnit):
+        unit.attack.fooled(problem)
+    else:
+        held_out = [target([member] * len(ensemble.units)) for ensemble in unit.held_out]
+        unit.method.build().run(dataclasses.replace(problem, held_out=held_out))
+    return member.passes[0] / 2, member.passes[1] / 2
+
+
+class Estimator:
+    """Units that differ only in what costs no time share one measurement."""
+
+    def __init__(self, device: torch.device, store: Store) -> None:
+        self.device, self.store = device, store
+        self._known: dict[Hashable, Any] = {}
+
+    def seconds(self, units: Sequence[Unit]) -> dict[str, float]:
+        """By key, for those that can be estimated."""
+        times, obstacles = {}, dict[str, Unit]()
+        with seeded(0, self.device):
+            for unit in units:
+                try:
+                    times[unit.key] = self._seconds(unit)
+                except Exception as error:  # A plug-in may not work on noise.
+                    obstacles.setdefault(repr(error), unit)
+        for obstacle, unit in obstacles.items():
+            self.store.tell(f"Could not time '{unit.title}' and its like: {obstacle}")
+        return times
+
+    def _seconds(self, unit: Unit) -> float:
+        match unit:
+            case TrainUnit(recipe=recipe) if not recipe.epochs:
+                return 0.0
+            case TrainUnit(setup=setup, recipe=recipe):
+                step = _counts(unit.defense.build()), len(unit.indices), recipe.precision
+                rate: float = self._once(
+                    self._training, unit, _network(setup), step, recipe.batch_size
+                )
+                return recipe.epochs * setup.images * _share_of_images(unit) * rate
+            case PrecomputeUnit():
+                return unit.surrogate.setup.images * self._precomputed(unit)[0]
+            case ChunkedUnit(spec=spec):
+                attack = getattr(unit, "method", None), getattr(unit, "attack", None)
+                asked = repr(attack), getattr(unit, "norm", None), bool(getattr(unit, "after", ()))
+                passes = self._once(count_passes, unit, asked, spec.members, spec.classes)
+                trained = isinstance(spec.weights, TrainedWeights)
+                network = (spec.arch, spec.facts.shape) if trained else spec.weights.key
+                rates = self._once(self._passing, unit, network, unit.count)
+                return float(unit.count * (passes[0] * rates[0] + passes[1] * rates[1]))
+        raise NotImplementedError(type(unit).__name__)
+
+    def _once(self, measure: Callable[[Any], Any], unit: Unit, *alike: Hashable) -> Any:
+        """A failure is remembered too, since it may have taken long."""
+        if (key := (measure.__name__, *alike)) not in self._known:
+            try:
+                self._known[key] = measure(unit)
+            except Exception as error:
+                self._known[key] = error
+        if isinstance(known := self._known[key], Exception):
+            raise known
+        return known
+
+    def _training(self, unit: TrainUnit) -> float:
+        setup, defense, rows = unit.setup, unit.defense.build(), None
+        if unit.precomputed:
+            row = self._precomputed(next(iter(unit.precomputed.values())))[1]
+            rows = row.expand(NOISE_IMAGES, *row.shape[1:])
+        members = [setup.arch.member(setup.facts.shape, setup.classes) for _ in unit.indices]
+        epoch = _epoch(unit)
+
+        def step_on(batch: int) -> Callable[[], object]:
+            # The weights stay put, so that noise cannot blow them up.
+            recipe = dataclasses.replace(unit.recipe, batch_size=batch, lr=0.0)
+            config = TrainerConfig(defense, recipe, epoch.task, epoch.data, epoch.member, seed=0)
+            trainer = Trainer(config, members, self.device)
+            epochs = (trainer.steps(number % recipe.epochs, rows) for number in count(epoch.number))
+            return chain.from_iterable(epochs).__next__
+
+        return self._per_image(step_on, min(unit.recipe.batch_size, setup.images, NOISE_IMAGES))
+
+    def _precomputed(self, unit: PrecomputeUnit) -> tuple[float, Tensor]:
+        """The seconds for an image, and one row."""
+        # Not all of its counts, since FDT numbers its partitions.
+        alike = _network(unit.surrogate.setup), type(unit.wanted), getattr(unit.wanted, "steps", 0)
+        found: tuple[float, Tensor] = self._once(self._computing, unit, *alike)
+        return found
+
+    def _computing(self, unit: PrecomputeUnit) -> tuple[float, Tensor]:
+        setup, wanted = unit.surrogate.setup, unit.wanted
+        data, member = _noise(setup), setup.arch.member(setup.facts.shape, setup.classes)
+        (surrogate,) = attacked_form([member], "softmax", setup.classes).to(self.device).members
+        x, known = data.images.to(self.device), wanted.per_image(data).to(self.device)
+
+        def compute_on(batch: int) -> Callable[[], Tensor]:
+            return lambda: wanted.compute(surrogate, to_float(x[:batch]), known[:batch])
+
+        full = min(batch_size(self.device, x.shape), len(x))
+        return self._per_image(compute_on, full), compute_on(1)().detach()
+
+    def _passing(self, unit: ChunkedUnit) -> list[float]:
+        """The seconds of an image in one member, without a gradient and with."""
+        spec, weights, shape = unit.spec, unit.spec.weights, unit.spec.facts.shape
+        members: Sequence[nn.Module] = (
+            [weights.units[0].setup.arch.member(shape, spec.classes)]
+            if isinstance(weights, TrainedWeights)
+            else weights.members(self.store)
+        )
+        target = attacked_form(members, "softmax", spec.classes).to(self.device)
+        size = chunk_size(members[0].to(self.device).eval(), torch.rand(1, *shape).to(self.device))
+
+        def pass_on(gradient: bool, batch: int) -> Callable[[], object]:
+            x = torch.rand(batch, *shape, device=self.device, requires_grad=gradient)
+            return lambda: torch.autograd.grad(target(x)[:, 0].sum(), x) if gradient else target(x)
+
+        standing = max(1, min(size, unit.count) // 2)
+        with full_float32(self.device):
+            rates = [self._per_image(partial(pass_on, each), standing) for each in (False, True)]
+        return [rate / len(members) for rate in rates]
+
+    def _per_image(self, work_on: Callable[[int], Callable[[], object]], full_batch: int) -> float:
+        """Measured on the full batch where that is quick, and on a smaller one elsewhere."""
+        batch = min(2, full_batch)
+        while True:
+            work, times = work_on(batch), list[float]()
+            while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < LONG_ENOUGH):
+                elapsed = stopwatch(self.device)
+                work()
+                if self.device.type == "cuda":
+                    torch.cuda.synchronize(self.device)
+                times.append(elapsed())
+            taken = statistics.median(times[1:])  # The first call warms up.
+            affordable = int(batch * LONG_ENOUGH / max(taken, 1e-6))
+            if batch == full_batch or affordable < 2 * batch:
+                return taken / batch
+            batch = min(full_batch, affordable)
+
+
+def _share_of_images(unit: TrainUnit) -> float:
+    """An FDT member skips some."""
+    indices = unit.defense.build().plan_epoch(_epoch(unit)).indices
+    return 1.0 if indices is None else len(indices) / NOISE_IMAGES
+
+
+def _epoch(unit: TrainUnit) -> Epoch:
+    """One from the middle of training, when most defenses have faded in."""
+    setup, epochs = unit.setup, unit.recipe.epochs
+    task = Task(unit.size, setup.classes, setup.facts.shape, epochs)
+    return Epoch(task, _noise(setup), epochs // 2, None if unit.defense.build().joint else 0)
+
+
+def _noise(setup: TrainingSetup) -> TrainingSet:
+    images = torch.randint(256, (8, *setup.facts.shape), dtype=torch.uint8)
+    labels = torch.arange(NOISE_IMAGES) % setup.classes
+    return TrainingSet(images.repeat(NOISE_IMAGES // 8, 1, 1, 1), labels, setup.classes, seed=0)
+
+
+def _network(setup: TrainingSetup) -> Hashable:
+    return setup.arch, setup.facts.shape, setup.classes
+
+
+def _counts(settings: Any) -> Hashable:
+    """A method's class and whole-number settings. Strengths and thresholds cost no time."""
+    return type(settings), *(value for value in vars(settings).values() if isinstance(value, int))

@@ -1,1 +1,0 @@
-"""How long units will take, from a short measurement on random pixels."""
