@@ -190,8 +190,8 @@ def read_examples(
             raise InputError("The DataLoader's sampler takes a part of its data. Give a Subset.")
         given = given.dataset
     if _has_two(given) and isinstance(given[0], list) and all(map(_is_picture, given[0])):
-        labels = _one_for_each(_as_array(given[1], "labels"), len(given[0]), _GIVEN)
-        given = list(zip(given[0], labels, strict=True))
+        vector = _one_for_each(_as_array(given[1], "labels"), len(given[0]), _GIVEN)
+        given = list(zip(given[0], vector, strict=True))
     classes, targets = _declared_labels(given)
     if (
         isinstance(given, Sized)

@@ -304,7 +304,7 @@ class _Names:
         found = self.exact.get(name) or self.whole.get(_fold(name))
         if not found and (wordnet_id := _WORDNET_ID.match(name)):  # as in "n01440764 tench"
             found = self.whole.get(wordnet_id[0])
-        return sorted(found or self.synonyms.get(_fold(name), ()))
+        return sorted(found or self.synonyms.get(_fold(name), set()))
 
     def only(self, name: str) -> int:
         if len(found := self.find(name)) == 1:

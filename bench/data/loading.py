@@ -177,9 +177,8 @@ def _contents(reading: _Reading, *, download: bool) -> Contents | None:
         return folders.list_folder(path, test_only=reading.test_only)
     if path.suffix.lower() == ".zip":
         return folders.list_zip(path)
-    return arrays.read_npz(
-        path, reading.resizing and reading.resizing.size, test_only=reading.test_only
-    )
+    size = reading.resizing.size if reading.resizing else None
+    return arrays.read_npz(path, size, test_only=reading.test_only)
 
 
 def _whole(contents: Contents, reading: _Reading) -> Dataset:
