@@ -194,7 +194,7 @@ class Grid:
         return f"{self._path(file)}:{name}" if file.endswith(".py") else written
 
     def _model(self, written: str) -> str:
-        if written.lower().startswith(hubs.PREFIX) or ".py:" in written:
+        if written.lower().startswith(hubs.ROBUSTBENCH) or ".py:" in written:
             return self._reference(written)
         is_file = Path(written).suffix or (self.folder / written).is_file()
         return self._path(written) if is_file else written

@@ -121,9 +121,9 @@ class Planner:
     def _unavailable(self, request: EvalRequest, facts: DataFacts) -> str | None:
         """A study downloads no weights, and a dry run no data."""
         for model in request.models:
-            name = model[len(hubs.PREFIX) :]
+            name = model[len(hubs.ROBUSTBENCH) :]
             path = hubs.weights_path(name, facts.name, request.norm, request.model_dir)
-            if model.lower().startswith(hubs.PREFIX) and not path.expanduser().is_file():
+            if model.lower().startswith(hubs.ROBUSTBENCH) and not path.expanduser().is_file():
                 return f"with no weights in {path.parent.as_posix()}"
         if not (self.need_data or facts.fingerprint):
             return f"until {facts.name} is there"
