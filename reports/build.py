@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-import warnings
-from collections.abc import Callable
-from dataclasses import asdict, replace
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass, replace
+from functools import cache
 from pathlib import Path
+from warnings import warn
 
-from reports.analysis.grouping import scopes_of
+from reports.analysis.grouping import Scope, scopes_of
+from reports.analysis.selection import Selection
 from reports.formats import latex, markdown, spreadsheet
 from reports.formats.bibtex import bibliography
 from reports.formats.flat_rows import MATRIX_COLUMNS, RESULT_COLUMNS, matrix_rows, result_rows
 from reports.formats.folder import ReportFolder
 from reports.formats.page import page
-from reports.model.figure import Figure, Panel
+from reports.model.figure import Figure, sheets
 from reports.model.section import Section
 from reports.model.table import Table
 from reports.records.collection import Collection
@@ -22,69 +23,97 @@ from reports.records.study_record import read_studies
 from reports.sections import (
     accuracy,
     budgets,
+    classes,
     cost,
     diversity,
-    failures,
-    flags,
     gallery,
     provenance,
     ranking,
+    warnings,
 )
 from reports.sections.studies.study_sections import study_sections
 from reports.text import counted
 
 TITLE = "Adversarial robustness report"
-OTHER_FILES = ("main", "results", "matrices")
+OTHER_FILES = ("main", "results", "matrices", "images")
 
 
 def write_report(
-    collection: Collection, folder: Path, tell: Callable[[str], None] = warnings.warn
-) -> Path:
-    """Write the report of these records, and of their stores' studies, and return its page."""
-    sections = [each for each in _sections(collection) if each.items or each.messages]
-    return write_sections(collection, folder, sections, tell)
-
-
-def write_sections(
     collection: Collection,
     folder: Path,
-    sections: list[Section],
-    tell: Callable[[str], None] = warnings.warn,
+    tell: Callable[[str], None] = warn,
+    selection: Selection | None = None,
 ) -> Path:
-    subtitle = _subtitle(collection)
+    """Write the report of these records, and of their stores' studies, and return its page."""
+    scopes = (selection or Selection()).of(scopes_of(collection))
+    studies = read_studies(collection)  # Before the warnings, which name the damaged files.
+    saved = list(gallery.saved_images(scopes, collection.stores))
+    own = [
+        ranking.section(scopes),
+        warnings.section(scopes, collection.damaged),
+        accuracy.section(scopes),
+        budgets.section(scopes),
+        classes.section(scopes),
+        diversity.section(scopes),
+        cost.section(scopes),
+        gallery.section(scopes, collection.stores, len(saved)),
+    ]
+    last = provenance.section(scopes)
+    taken = [part.name for section in (*own, last) for part in (section, *section.items)]
+    of_studies = study_sections(studies, collection, [*taken, *OTHER_FILES], scopes, selection)
     output = ReportFolder(folder)
-    on_paper = [_on_paper(section) for section in sections]
-    for section in on_paper:
-        _add_section(output, section)
-    output.add("main.tex", latex.document(TITLE, subtitle, on_paper))
-    output.add("references.bib", bibliography(collection))
-    for name, columns, rows in (
-        ("results.csv", RESULT_COLUMNS, result_rows(collection)),
-        ("matrices.csv", MATRIX_COLUMNS, matrix_rows(collection)),
-    ):
-        output.add(name, spreadsheet.sheet(columns, (row.values() for row in rows)))
-    output.add("index.html", page(TITLE, subtitle, sections, partial(_drawn, output)))
+    if saved:
+        lines = (image.line for image in saved)
+        output.add(gallery.INDEX, spreadsheet.sheet(gallery.INDEX_COLUMNS, lines))
+    for image in saved:
+        output.add_picture(image.name, image.png)
+    shown = _chosen_records(collection, scopes) if selection else collection
+    add_sections(output, [*own, *of_studies, last], shown, scopes, collection)
     return output.save(tell) / "index.html"
 
 
-def _sections(collection: Collection) -> list[Section]:
-    scopes = scopes_of(collection)
-    studies = read_studies(collection)  # Before the warnings, which name the damaged files.
-    answer = [
-        ranking.section(scopes),
-        accuracy.section(scopes),
-        flags.section(scopes, collection.damaged),
+def add_sections(
+    output: ReportFolder,
+    sections: Sequence[Section],
+    shown: Collection,
+    scopes: Sequence[Scope] = (),
+    known: Collection | None = None,
+) -> None:
+    """Add their files, and the page. `known` has the records behind a best known figure too."""
+    sections = [
+        section for section in map(_without_empty, sections) if section.items or section.messages
     ]
-    details = [
-        budgets.section(scopes),
-        failures.section(scopes),
-        diversity.section(scopes),
-        cost.section(scopes),
-        gallery.section(scopes, collection.stores),
-        provenance.section(scopes),
+    subtitle = _subtitle(shown)
+    output.add("main.tex", latex.document(TITLE, subtitle, sections))
+    output.add("references.bib", bibliography(shown))
+    for name, columns, rows in (
+        ("results.csv", RESULT_COLUMNS, result_rows(shown)),
+        ("matrices.csv", MATRIX_COLUMNS, matrix_rows(shown)),
+    ):
+        output.add(name, spreadsheet.sheet(columns, (row.values() for row in rows)))
+    files = list(output.files)
+    output.add("index.html", page(TITLE, subtitle, sections, scopes, known or shown, files))
+    for section in sections:
+        _add_section(output, section)
+
+
+def _without_empty(section: Section) -> Section:
+    items = [
+        item for item in section.items if (item.rows if isinstance(item, Table) else item.panels)
     ]
-    taken = [part.name for section in (*answer, *details) for part in (section, *section.items)]
-    return [*answer, *study_sections(studies, collection, [*taken, *OTHER_FILES]), *details]
+    otherwise = [section.otherwise] if section.otherwise and not items else []
+    return replace(section, items=items, messages=[*section.messages, *otherwise])
+
+
+def _chosen_records(collection: Collection, scopes: Sequence[Scope]) -> Collection:
+    conditions = [condition for scope in scopes for condition in scope.conditions]
+    ids = {r.id for condition in conditions for seeds in condition.results.values() for r in seeds}
+    return Collection(
+        collection.stores,
+        {model.id: model for scope in scopes for series in scope.series for model in series.models},
+        [result for result in collection.results if result.id in ids],
+        [matrix for scope in scopes for found in scope.matrices.values() for matrix in found],
+    )
 
 
 def _subtitle(collection: Collection) -> str:
@@ -92,11 +121,6 @@ def _subtitle(collection: Collection) -> str:
     dates = [result.provenance.created for result in collection.results]
     latest = f", the latest from {max(dates):%Y-%m-%d}" if dates else ""
     return f"fdt-bench: {counted(results, 'result')} of {counted(models, 'model')}{latest}."
-
-
-def _on_paper(section: Section) -> Section:
-    items = [item for item in section.items if not (isinstance(item, Table) and item.page_only)]
-    return replace(section, items=items)
 
 
 def _add_section(output: ReportFolder, section: Section) -> None:
@@ -108,23 +132,26 @@ def _add_section(output: ReportFolder, section: Section) -> None:
             output.add(f"{item.name}.csv", spreadsheet.table(item))
         else:
             sources[item.name] = latex.figure(item)
-            output.add(f"{item.name}.pdf", _drawn(output, item))
+            for sheet in sheets(item):
+                output.add(f"{sheet.name}.pdf", _drawn(output, sheet))
     if section.bundle:
         sources[section.name] = "\n".join(sources[name] for name in section.bundle)
     for name, source in sources.items():
         output.add(f"{name}.tex", latex.NEEDS + source)
 
 
-def _drawn(output: ReportFolder, subject: Figure | Panel) -> bytes:
-    """A figure's PDF or a panel's SVG. Importing matplotlib and drawing take most of a
-    report's time, so they wait until the data or the drawing code is new."""
+def _drawn(output: ReportFolder, figure: Figure) -> bytes:
+    """A figure's PDF. Importing matplotlib and drawing take most of a report's time, so they
+    wait until the data or the drawing code is new."""
 
     def draw() -> bytes:
         from reports.formats import drawing
 
-        return drawing.pdf(subject) if isinstance(subject, Figure) else drawing.svg(subject)
+        return drawing.pdf(figure)
 
-    data = json.dumps(asdict(subject), default=lambda array: array.tolist())
+    data = json.dumps(
+        figure, default=lambda part: vars(part) if is_dataclass(part) else part.tolist()
+    )
     return output.drawing(hashlib.sha256(_drawing_code() + data.encode()).hexdigest()[:24], draw)
 
 

@@ -7,9 +7,10 @@ from rich.console import Console
 from reports.analysis.grouping import Scope, scopes_of
 from reports.formats.terminal import print_grid, print_notes, say
 from reports.records.collection import Collection
-from reports.sections.accuracy import accuracy_table
-from reports.sections.flags import FlagGroup, flag_groups
+from reports.sections.accuracy import accuracy_table, distance_table
 from reports.sections.ranking import ranking_tables
+from reports.sections.warnings import sightings
+from reports.text import one_line
 
 
 def print_summary(collection: Collection, console: Console) -> None:
@@ -17,6 +18,8 @@ def print_summary(collection: Collection, console: Console) -> None:
     scopes = [scope for scope in scopes_of(collection) if scope.conditions]
     for scope in scopes:
         tables = [accuracy_table(scope), *ranking_tables(scope, brief=True)]
+        if any(condition.first.distances for condition in scope.conditions):
+            tables.insert(1, distance_table(scope))
         for table in tables:
             print_grid(table, console)
         print_notes([note for table in tables for note in table.all_notes], console)
@@ -24,17 +27,13 @@ def print_summary(collection: Collection, console: Console) -> None:
 
 
 def print_warnings(scopes: Sequence[Scope], console: Console) -> None:
-    if found := flag_groups(scopes):
+    if found := sightings(scopes):
         console.print()
         say("Warnings", console, "bold yellow")
-        for group in found:
-            _print_flag_group(group, console)
-
-
-def _print_flag_group(group: FlagGroup, console: Console) -> None:
-    console.print()
-    for message, places in group.messages.items():
-        say(message, console, lead="! ")
-        for place in places:
-            say(place, console, "dim", lead="    ")
-    say(f"What to do: {group.advice}", console, lead="  ")
+    for (_, advice), alike in found.items():
+        console.print()
+        for seen in alike:
+            say(one_line(seen.flag.message), console, lead="! ")
+            for place in seen.places:
+                say(place, console, "dim", lead="    ")
+        say(f"What to do: {advice}", console, lead="  ")

@@ -1,4 +1,4 @@
-"""How budgets, settings and names are written, in every format."""
+"""How budgets, settings and names are written and sorted, in every format."""
 
 import json
 import re
@@ -32,6 +32,12 @@ def budget(eps: float) -> str:
     return f"{eps:g}"
 
 
+def natural(text: str) -> list[str | float]:
+    """A sort key under which 0.4 comes before 1.6, and 3 members before 20."""
+    parts = re.split(r"(\d+\.?\d*(?:e-?\d+)?)", text)
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
@@ -62,7 +68,7 @@ def differing(facts: Sequence[Mapping[str, str]]) -> list[list[str]]:
 def file_names(wishes: Sequence[str], identities: Sequence[object]) -> list[str]:
     """Names that are safe in a path and in `\\input`. Rivals for one name all get a suffix,
     so that a name never passes silently from one table to another."""
-    names = [_slug(wish) for wish in wishes]
+    names = [slug(wish) for wish in wishes]
     taken = Counter(names)
     return [
         name if taken[name] == 1 else f"{name}-{digest(identity)[:6]}"
@@ -70,6 +76,6 @@ def file_names(wishes: Sequence[str], identities: Sequence[object]) -> list[str]
     ]
 
 
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return re.sub(r"[^a-z0-9]+", "-", plain.lower())[:80].strip("-") or "data"

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -59,13 +59,25 @@ def results(
     print(rows.to_json(found) if format is Format.JSON else rows.to_csv(found, columns), end="")
 
 
-def report(out: Stores = None) -> None:
-    """Write <out>/report/index.html, with LaTeX tables beside it, from the records alone."""
-    from bench.store.reading import read_stores
-    from reports.build import write_report
+def _only(metavar: str, what: str) -> Any:
+    return Option(metavar=metavar, help=f"Show only these {what}.")
 
-    collection = read_stores(out or DEFAULT_STORE, _tell)
-    print(f"Report: {write_report(collection, collection.stores[0].report)}")
+
+def report(
+    out: Stores = None,
+    defense: Annotated[list[str] | None, _only("A,B", "defenses, in this order")] = None,
+    dataset: Annotated[list[str] | None, _only("A,B", "datasets")] = None,
+    attack: Annotated[list[str] | None, _only("A,B", "attacks and suites")] = None,
+    eps: Annotated[list[str] | None, _only("0.01,8/255", "budgets")] = None,
+    to: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write; <out>/report by default.")
+    ] = None,
+) -> None:
+    """Write the page, with LaTeX tables and PDF figures beside it, from the records alone."""
+    from bench.store.reading import selection_of, write_chosen
+
+    selection = selection_of(defense, dataset, attack, eps)
+    print(f"Report: {write_chosen(out or DEFAULT_STORE, selection, to, _tell)}")
 
 
 def show_store(out: Out = DEFAULT_STORE) -> None:

@@ -28,7 +28,7 @@ def answer(request: TrainRequest | EvalRequest, placement: Placement) -> None:
     layout, reporter = pipeline.store.layout, pipeline.reporter
     if outcome.records.results:
         print_summary(outcome.records, reporter.console)
-        page = write_report(read_stores(layout.root, reporter.say), layout.report)
+        page = write_report(read_stores(layout.root, reporter.say), layout.report, reporter.say)
         reporter.say(f"Report: {page}, with LaTeX tables beside it")
     outcome.raise_failures()
 
@@ -47,7 +47,7 @@ def run_studies(studies: Sequence[str | Path], flags: TrainRequest, placement: P
             if isinstance(item, Table) and item.name in section.bundle:
                 print_table(item, reporter.console)
     print_warnings(scopes_of(outcome.records), reporter.console)
-    page = write_report(collection, layout.report)
+    page = write_report(collection, layout.report, reporter.say)
     reporter.console.print()
     reporter.say(f"Report: {page}, with each study's LaTeX and PDF files beside it")
     outcome.raise_failures()

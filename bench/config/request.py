@@ -33,7 +33,7 @@ def refuse_too_many(units: int) -> None:
         raise InputError(f"This asks for more than the limit of {MAX_UNITS:,} units.")
 
 
-def _items(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     """One value, several, or text with commas."""
     if value is None:
         return []
@@ -50,7 +50,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _numbers(value: Any) -> list[Any]:
-    return [parse_value(item) if isinstance(item, str) else item for item in _items(value)]
+    return [parse_value(item) if isinstance(item, str) else item for item in listed(value)]
 
 
 def _paths(value: Any) -> list[str]:
@@ -83,7 +83,7 @@ def one_of(kind: str, *known: str) -> BeforeValidator:
 
 
 Item = TypeVar("Item")
-References = Annotated[tuple[Any, ...], BeforeValidator(_items)]
+References = Annotated[tuple[Any, ...], BeforeValidator(listed)]
 Numbers = Annotated[tuple[Item, ...], BeforeValidator(_numbers)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_paths)]
 PathOrObject = Annotated[Any, BeforeValidator(_path_or_object)]
@@ -210,7 +210,7 @@ class Request(BaseModel):
     @field_validator("image_size", mode="before")
     @classmethod
     def _height_and_width(cls, size: Any) -> Any:
-        sides = size.lower().replace("×", "x").split("x") if isinstance(size, str) else _items(size)
+        sides = size.lower().replace("×", "x").split("x") if isinstance(size, str) else listed(size)
         return (sides * 2 if len(sides) == 1 else sides) or None
 
     @field_validator("eps")

@@ -9,12 +9,10 @@ from bench.measure.contract import Measurement, Row
 from bench.measure.probe import Probing
 from bench.measure.protocol import Protocol
 from bench.measure.transfer import Transfer
-from bench.measure.warnings import beaten_by_weaker
 from bench.plan.spec import EnsembleSpec
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order
 from reports.records.collection import Collection
-from reports.records.sealed import write_sealed
 
 MEASUREMENTS: list[type[Measurement]] = [Probing, Accuracy, Transfer]
 
@@ -58,12 +56,5 @@ class Evaluation:
                 each.publish(store)
 
     def collect(self, store: Store, into: Collection) -> None:
-        before = len(into.results)
         for each in self.measurements:
             each.collect(store, into)
-        results = into.results[before:]
-        for at, result in enumerate(results, before):
-            known = {flag.code for flag in result.flags}
-            if new := [f for f in beaten_by_weaker(result, results) if f.code not in known]:
-                into.results[at] = result.model_copy(update={"flags": result.flags + new})
-                write_sealed(store.layout.results / f"{result.id}.json", into.results[at])

@@ -1,5 +1,6 @@
 """The part of the API that reads records, and so needs no torch."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from reports.records.sealed import StoreError
 
 if TYPE_CHECKING:
     import pandas
+
+    from reports.analysis.selection import Selection
 
 Stores = str | Path | Sequence[str | Path]
 
@@ -41,10 +44,66 @@ def results(out: Stores = "runs") -> "pandas.DataFrame":
     return to_frame(result_rows(read_stores(out)))
 
 
-def report(out: Stores = "runs") -> Path:
-    """Write the report into the first store, as `bench report` does, and return its page."""
+def report(
+    out: Stores = "runs",
+    *,
+    defense: str | Sequence[str] = (),
+    dataset: str | Sequence[str] = (),
+    attack: str | Sequence[str] = (),
+    eps: float | str | Sequence[float | str] = (),
+    to: str | Path | None = None,
+) -> Path:
+    """Write the report, as `bench report` does, and return its page.
+
+    Args:
+        out: A store, or several to merge.
+        defense: Show only these, in this order. A variant goes by its label, or by its name in
+            the page's address.
+        dataset: Show only these, in this order.
+        attack: Show only these attacks and suites, beside clean accuracy.
+        eps: Show only these budgets.
+        to: The folder to write. A choice needs one; the whole report goes into the first store.
+    """
+    return write_chosen(out, selection_of(defense, dataset, attack, eps), to)
+
+
+def selection_of(defense: object, dataset: object, attack: object, eps: object) -> "Selection":
+    """Each is nothing, one value, several, or text with commas."""
+    from bench.config.request import listed
+    from bench.config.settings import parse_value
+    from reports.analysis.selection import Selection
+
+    def words(flag: str, value: object) -> list[str]:
+        try:
+            return [str(item) for item in listed(value)]
+        except ValueError as error:
+            raise InputError(f"--{flag}: {error}.") from error
+
+    def number(word: str) -> float:
+        if not (isinstance(value := parse_value(word), int | float) and math.isfinite(value)):
+            raise InputError(f"--eps takes numbers such as 0.01 or 8/255, and not '{word}'.")
+        return value
+
+    names = words("defense", defense), words("dataset", dataset), words("attack", attack)
+    return Selection(*names, [number(word) for word in words("eps", eps)])
+
+
+def write_chosen(
+    out: Stores,
+    selection: "Selection",
+    to: str | Path | None,
+    tell: Callable[[str], None] = warnings.warn,
+) -> Path:
+    from reports.analysis.selection import SelectionError
     from reports.build import write_report
 
-    collection = read_stores(out)
-    with refusing_unusable():
-        return write_report(collection, collection.stores[0].report)
+    if selection and to is None:
+        raise InputError("Give a folder with --to, so that the store's own report stays whole.")
+    collection = read_stores(out, tell)
+    folder = collection.stores[0].report if to is None else Path(to).expanduser()
+    try:
+        return write_report(collection, folder, tell, selection)
+    except SelectionError as error:
+        raise InputError(str(error)) from error
+    except (NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{folder} is a file, or lies in one. --to takes a folder.") from error

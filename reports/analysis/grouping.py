@@ -1,43 +1,67 @@
 """What may be averaged and what may be compared.
 
-A scope is one set of data. In it, a series is the seeds of one model, and a condition is one
-attack with one budget and one set of settings on the same images.
+A scope is one set of data, on one kind of network where a store compares defenses on several.
+In it, a series is the seeds of one model, and a condition is one attack with one budget and one
+set of settings on the same images.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from reports.analysis.facts import hidden_model_facts, model_facts, without_prefix
-from reports.analysis.statistics import extra_survivors, mean
-from reports.model.palette import BUILT_IN, Style, style_of
-from reports.records import CLEAN, WORST_CASE, Data, Model, Result, TransferMatrix
+from reports.analysis.checks import BestKnown, CrossCheck
+from reports.analysis.facts import (
+    hidden_model_facts,
+    model_facts,
+    setting_fact,
+    usual_facts,
+    without_prefix,
+)
+from reports.analysis.statistics import mean
+from reports.model.palette import BUILT_IN, Style, distinct, style_of
+from reports.records import CLEAN, WORST_CASE, Data, Flag, Model, Result, TransferMatrix
 from reports.records.collection import Collection
 from reports.records.sealed import digest
-from reports.text import NORMS, budget, differing, file_names, flattened, one_line
+from reports.text import (
+    NORMS,
+    budget,
+    differing,
+    file_names,
+    flattened,
+    natural,
+    one_line,
+    slug,
+)
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-ATTACK_ORDER = (CLEAN, WORST_CASE, "fgsm", "bim", "mim", "pgd", "mora", "mora-mt", "autoattack")
-SUITE_ORDER = ("standard", "fast")
+ATTACK_ORDER = (
+    *(CLEAN, WORST_CASE, "fgsm", "bim", "mim", "pgd"),
+    *("mora", "mora-mt", "triage", "autoattack"),
+)
+SUITE_ORDER = ("standard", "fast", "triage")
+EXTERNAL, OTHER_NETWORKS = "external", "other networks"
 
 
 @dataclass(eq=False)
 class Series:
     models: list[Model]
+    label: str
+    """Its own; a variant's starts with its defense, as in `fdt-hybrid, no allocation`."""
     style: Style
     detail: str = ""
     """What tells it from the others of its scope."""
+    key: str = ""
+    """Its name in the page's address, and for `bench report --defense`."""
+    parent: "Series | None" = None
+    """For a variant: its defense as it comes."""
 
     @property
     def first(self) -> Model:
         return self.models[0]
-
-    @property
-    def label(self) -> str:
-        return one_line(self.first.label)
 
     @property
     def name(self) -> str:
@@ -50,8 +74,10 @@ class Condition:
     results: dict[Series, list[Result]]
     """A result for each seed that has one."""
     detail: str = ""
-    undercut: set[Series] = field(default_factory=set)
-    """For a worst case: the series that another row, at the same budget, does more harm to."""
+    best_known: dict[Series, list[BestKnown]] = field(default_factory=dict)
+    """For a worst case: one for each of those results."""
+    sweep: list["Condition"] = field(default_factory=list, repr=False)
+    """The same attack on the same images at every budget, this one included, by rising ε."""
 
     @property
     def name(self) -> str:
@@ -73,11 +99,21 @@ class Condition:
         return self.first.attack + ("" if eps is None else f" at ε = {budget(eps)}")
 
     def accuracy(self, series: Series) -> float:
-        results = self.results[series]
-        return round(mean([result.accuracy for result in results]), 12)  # Equal ones must tie.
+        accuracies = [result.accuracy for result in self.results[series]]
+        return round(mean(accuracies), 12)  # Equal ones must tie.
+
+    def invalid(self, series: Series) -> list[Flag]:
+        """The reasons why its number is meaningless, if it is."""
+        results = self.results.get(series, [])
+        measured = {result.model for result in results}
+        models = [model for model in series.models if model.id in measured]
+        flags = [*(f for m in models for f in m.flags), *(f for r in results for f in r.flags)]
+        return list({flag.code: flag for flag in flags if flag.invalidates}.values())
 
     def ranked(self) -> list[Series]:
-        return sorted(self.results, key=self.accuracy, reverse=True)
+        """Best first, and without those whose number is meaningless."""
+        valid = (series for series in self.results if not self.invalid(series))
+        return sorted(valid, key=self.accuracy, reverse=True)
 
 
 @dataclass(eq=False)
@@ -86,28 +122,13 @@ class Scope:
     name: str
     slug: str
     series: list[Series]
-    """Best first, by the leading worst case."""
+    """Best first, by the leading worst case, with variants after their defense."""
     conditions: list[Condition]
+    shared: str
+    """The facts that its series' names leave out."""
     matrices: dict[Series, list[TransferMatrix]] = field(default_factory=dict)
-
-    @property
-    def rankings(self) -> list[Condition]:
-        """The worst cases, the leading one first: whole attacks, most series, strongest suite."""
-
-        def order(condition: Condition) -> tuple[object, ...]:
-            first = condition.first
-            strength = _position(str(first.suite).rpartition("-v")[0], SUITE_ORDER)
-            return first.shortened, -len(condition.results), strength, first.eps, -first.images
-
-        return sorted((c for c in self.conditions if c.first.attack == WORST_CASE), key=order)
-
-    @property
-    def shared(self) -> str:
-        """The facts that hold for all of its series."""
-        first, *others = (model_facts(series.first) for series in self.series)
-        return ", ".join(
-            fact for key, fact in first.items() if all(each.get(key) == fact for each in others)
-        )
+    rankings: dict[Condition, str] = field(default_factory=dict)
+    """The worst cases, each with a name for its files, and the leading one first."""
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -117,29 +138,67 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
+def attack_names(method: str, suite: str | None) -> tuple[str, ...]:
+    """Those by which a reader may choose a result. Clean accuracy has none, and always stays."""
+    if method == CLEAN:
+        return ()
+    return (method, named[1]) if (named := re.match(r"(\w+)-v\d", suite or "")) else (method,)
+
+
+def under_their_defense(series: Sequence[Series], natural_order: Sequence[Series]) -> list[Series]:
+    """In the order given, but with each variant after its defense, if that is among them."""
+    variants = grouped((s for s in natural_order if s in series), lambda each: each.parent)
+    heads = [each for each in series if each.parent not in series]
+    return [each for head in heads for each in (head, *variants.get(head, []))]
+
+
 def scopes_of(collection: Collection) -> list[Scope]:
-    """Official test data first, then whichever has the most models."""
+    """Test data before validation data, and then whichever has the most models."""
     by_data = grouped(collection.models.values(), lambda m: (m.data.fingerprint, m.data.split))
-    names = [min(model.data.name for model in models) for models in by_data.values()]
-    wishes = [
-        n if split == "test" else f"{n}-val" for n, (_, split) in zip(names, by_data, strict=True)
+    names = {key: one_line(min(m.data.name for m in models)) for key, models in by_data.items()}
+    namesakes = Counter((name, split) for (_, split), name in names.items())
+    parts = []
+    for (fingerprint, split), models in by_data.items():
+        name = shown = names[fingerprint, split]
+        if namesakes[name, split] > 1:
+            shown = f"{name} [{fingerprint[:8]}]"
+        wish = name if split == "test" else f"{name}-val"
+        for network, alike in _by_network(models).items():
+            title = f"{shown} ({network})" if network else shown
+            parts.append((f"{wish} {network}", (fingerprint, split), one_line(title), alike))
+    slugs = file_names([part[0] for part in parts], [part[1] for part in parts])
+    check = CrossCheck(collection)
+    scopes = [
+        _scope(title, slug, models, collection, check)
+        for slug, (*_, title, models) in zip(slugs, parts, strict=True)
     ]
-    slugs = file_names(wishes, list(by_data))
-    scopes = []
-    for name, wish, slug, models in zip(names, wishes, slugs, by_data.values(), strict=True):
-        data = models[0].data
-        shown = name if wishes.count(wish) == 1 else f"{name} [{data.fingerprint[:8]}]"
-        scopes.append(_scope(data, one_line(shown), slug, models, collection))
-    return sorted(
-        scopes, key=lambda s: (not s.data.official, s.data.split != "test", -len(s.series), s.slug)
-    )
+    return sorted(scopes, key=lambda s: (s.data.split != "test", -len(s.series), s.slug))
 
 
-def _scope(data: Data, name: str, slug: str, models: list[Model], collection: Collection) -> Scope:
+def _by_network(models: list[Model]) -> dict[str, list[Model]]:
+    """Where defenses are compared on two kinds of network, each kind is ranked by itself."""
+    by_arch = grouped(models, lambda model: model.arch)
+    compared = [arch for arch, alike in by_arch.items() if len({m.series for m in alike}) > 1]
+    if len(compared) < 2:
+        return {"": models}
+    return grouped(models, lambda model: model.arch if model.arch in compared else OTHER_NETWORKS)
+
+
+def _scope(
+    name: str, slug: str, models: list[Model], collection: Collection, check: CrossCheck
+) -> Scope:
     series = series_of(models)
-    scope = Scope(data, name, slug, series, conditions_of(series, collection.results))
-    if scope.rankings:
-        scope.series = list(dict.fromkeys([*scope.rankings[0].ranked(), *series]))
+    usual = usual_facts([each.first for each in series])
+    shared = ", ".join(usual.values())
+    if any(model_facts(s.first).get(k, fact) != fact for s in series for k, fact in usual.items()):
+        shared += ", unless a name says otherwise"
+    conditions = conditions_of(series, collection.results, check)
+    scope = Scope(models[0].data, name, slug, series, conditions, shared)
+    scope.rankings = _rankings(conditions)
+    is_sweep = len({_family(each) for each in series}) == 1
+    if scope.rankings and not is_sweep:
+        ranked = [*next(iter(scope.rankings)).ranked(), *series]
+        scope.series = under_their_defense(list(dict.fromkeys(ranked)), series)
     matrices = grouped(sorted(collection.matrices, key=lambda m: m.id), lambda m: m.model)
     for each in scope.series:
         if found := [matrix for model in each.models for matrix in matrices.get(model.id, [])]:
@@ -147,65 +206,118 @@ def _scope(data: Data, name: str, slug: str, models: list[Model], collection: Co
     return scope
 
 
+def _rankings(conditions: Sequence[Condition]) -> dict[Condition, str]:
+    """Whole attacks lead, then the most series, and then the strongest suite."""
+
+    def order(condition: Condition) -> tuple[object, ...]:
+        first = condition.first
+        strength = _position(str(first.suite).rpartition("-v")[0], SUITE_ORDER)
+        return first.shortened, -len(condition.results), strength, first.eps, -first.images
+
+    worst = sorted((c for c in conditions if c.first.attack == WORST_CASE), key=order)
+    firsts = [condition.first for condition in worst]
+    wishes = [f"{first.norm}-{budget(first.eps or 0)}-{first.suite}" for first in firsts]
+    identities = [(f.suite, f.revision, f.eps, f.settings, f.indices) for f in firsts]
+    return dict(zip(worst, file_names(wishes, identities), strict=True))
+
+
 def series_of(models: Iterable[Model]) -> list[Series]:
     """Group models on the same data, and name each group by what sets it apart."""
-
-    def order(model: Model) -> tuple[object, ...]:
-        place = _position(model.defense, list(BUILT_IN))
-        # A defense as it comes goes before its variants, and so keeps its own marker.
-        name = model.label != model.defense, model.label
-        size = model.arch, model.members, list(flattened(model.changed).values())
-        return place, *name, *size, model.series, model.seed, model.id
-
-    groups = grouped(sorted(models, key=order), lambda m: (m.series, m.revision, m.label, m.rule))
-    series = [Series(seeds, _style(seeds[0])) for seeds in groups.values()]
-    for alike in grouped(series, lambda each: each.style).values():
-        for number, each in enumerate(alike):
-            each.style = each.style.variant(number)
-    _tell_apart(series, lambda each: model_facts(each.first), everywhere=True)
+    in_order = sorted(models, key=lambda model: (model.series, model.seed, model.id))
+    groups = grouped(in_order, lambda m: (m.series, m.revision, m.label, m.rule)).values()
+    series = [Series(seeds, one_line(seeds[0].label), style_of("")) for seeds in groups]
+    families = grouped(series, _family)
+    usual = usual_facts([each.first for each in series]) if series else {}
+    plain = []
+    for family in families.values():
+        plain += _name_family(family, usual)
+        if len(families) > 1 and plain and plain[-1] in family:
+            for each in family:
+                each.parent = None if each is plain[-1] else plain[-1]
     _tell_apart(series, lambda each: hidden_model_facts(each.first))
     _tell_apart(series, lambda each: {"revision": f"revision {each.first.revision[:6]}"})
     _tell_apart(series, lambda each: {"series": f"series {each.first.series[:8]}"})
+
+    def order(each: Series) -> tuple[object, ...]:
+        family = _family(each)
+        named = each.first.label != each.first.defense
+        return _position(family, list(BUILT_IN)), family, named, natural(each.name)
+
+    series.sort(key=order)
+    wishes = [each.label if each in plain else each.name for each in series]
+    for each, key in zip(series, file_names(wishes, [s.name for s in series]), strict=True):
+        each.key = key
+    # A defense as it comes goes before its variants, and so keeps its own style.
+    styled = sorted(series, key=lambda each: each not in plain)
+    for each, style in zip(styled, distinct([_family(s) for s in styled]), strict=True):
+        each.style = style
     return series
 
 
-def conditions_of(series: Sequence[Series], results: Iterable[Result]) -> list[Condition]:
+def _family(series: Series) -> str:
+    return series.first.label if series.first.defense == EXTERNAL else series.first.defense
+
+
+def _name_family(family: Sequence[Series], usual: dict[str, str]) -> list[Series]:
+    """Name the series of one defense. Return the one that is the defense as it comes, if any."""
+    defense = _family(family[0])
+    unnamed = [each for each in family if each.first.label == defense]
+    own = {
+        each: {key: fact for key, fact in model_facts(each.first).items() if usual.get(key) != fact}
+        for each in family
+    }
+    swept = sorted({key for each in unnamed for key in own[each] if key in each.first.changed})
+    for each in family:
+        facts = own[each]
+        if each in unnamed:  # Every member of a sweep carries the value, the default too.
+            facts = {key: fact for key, fact in facts.items() if key not in swept}
+            facts |= {k: own[each].get(k) or setting_fact(each.first, k) or "" for k in swept}
+        else:  # A name stands for its defense's settings.
+            facts = {k: fact for k, fact in facts.items() if not k.startswith(f"{defense}.")}
+        if len(family) > 1 and slug(defense) not in slug(each.label):
+            each.label = f"{one_line(defense)}, {each.label}"
+        unsaid = (fact for fact in facts.values() if fact and fact not in each.label.split(", "))
+        each.detail = one_line(", ".join(unsaid))
+    plain = [each for each in unnamed if not own[each]]
+    return plain if len(plain) == 1 else []
+
+
+def conditions_of(
+    series: Sequence[Series], results: Iterable[Result], check: CrossCheck
+) -> list[Condition]:
     """Group the results of these series, in the order of a table's rows."""
     owners = {model.id: each for each in series for model in each.models}
+    models = {model.id: model for each in series for model in each.models}
     places = {model: place for place, model in enumerate(owners)}
-    ours = [result for result in results if result.model in owners]
+    ours = [check.checked(r, models[r.model]) for r in results if r.model in owners]
     ours.sort(key=lambda result: (places[result.model], result.provenance.created, result.id))
     conditions = []
-    for alike in grouped(ours, _condition_key).values():
+    for alike in grouped(ours, lambda result: (_attack_key(result), result.eps)).values():
         newest = list({result.model: result for result in alike}.values())
         condition = Condition(newest[0], grouped(newest, lambda result: owners[result.model]))
         changed = without_prefix(flattened(condition.first.changed), condition.first.method)
         condition.detail = ", ".join(filter(None, [condition.first.suite, *changed.values()]))
+        if condition.first.attack == WORST_CASE:
+            for each, seeds in condition.results.items():
+                condition.best_known[each] = list(map(check.best_known, seeds))
         conditions.append(condition)
     conditions.sort(key=_condition_order)
     for rivals in grouped(conditions, lambda c: (c.threat, c.first.images)).values():
+        _tell_apart(rivals, lambda c: {"norm": NORMS.get(c.first.norm or "", "")})
         _tell_apart(rivals, lambda c: flattened(c.first.settings))
         _tell_apart(rivals, lambda c: {"revision": f"revision {c.first.revision[:6]}"})
         _tell_apart(rivals, lambda c: {"sampling": f"{c.first.sampling} images"})
         _tell_apart(rivals, lambda c: {"images": f"image set {digest(c.first.indices)[:6]}"})
         _tell_apart(rivals, lambda c: {"eps": f"ε = {c.first.eps}"})
-    for rivals in grouped(conditions, lambda c: (c.first.eps, c.first.norm)).values():
-        for worst in (c for c in rivals if c.first.attack == WORST_CASE):
-            worst.undercut = {s for other in rivals for s in _undercut(worst, other)}
+    for sweep in grouped(conditions, lambda condition: _attack_key(condition.first)).values():
+        for condition in sweep:
+            condition.sweep = sweep
     return conditions
 
 
-def _undercut(worst: Condition, other: Condition) -> Iterator[Series]:
-    for series in worst.results.keys() & other.results.keys():
-        ours = {result.model: result for result in worst.results[series]}
-        theirs = (result for result in other.results[series] if result.model in ours)
-        if sum(extra_survivors(ours[result.model], result) for result in theirs) > 0:
-            yield series
-
-
-def _condition_key(result: Result) -> Hashable:
+def _attack_key(result: Result) -> Hashable:
     attack = result.attack, result.suite, result.revision, digest(result.settings)
-    return attack, result.eps, result.norm, tuple(result.indices)
+    return attack, result.norm, tuple(result.indices)
 
 
 def _condition_order(condition: Condition) -> tuple[object, ...]:
@@ -219,18 +331,12 @@ def _position(name: str, order: Sequence[str]) -> int:
     return order.index(name) if name in order else len(order)
 
 
-def _style(model: Model) -> Style:
-    return style_of(model.label if model.defense == "external" else model.defense)
-
-
 Named = TypeVar("Named", bound=Series | Condition)
 
 
-def _tell_apart(
-    things: Sequence[Named], facts: Callable[[Named], dict[str, str]], *, everywhere: bool = False
-) -> None:
-    """Add to each detail the facts that differ: among namesakes, or else among all."""
-    for rivals in grouped(things, lambda thing: everywhere or thing.name).values():
+def _tell_apart(things: Sequence[Named], facts: Callable[[Named], dict[str, str]]) -> None:
+    """Add to the details of namesakes the facts in which they differ."""
+    for rivals in grouped(things, lambda thing: thing.name).values():
         if len(rivals) > 1:
             for thing, extra in zip(rivals, differing([facts(t) for t in rivals]), strict=True):
                 thing.detail = one_line(", ".join(filter(None, [thing.detail, *extra])))

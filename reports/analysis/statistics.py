@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,15 +59,6 @@ def vulnerability_by_target(result: Result) -> dict[int, float]:
     return {target: count / result.images for target, count in sorted(counts.items())}
 
 
-def extra_survivors(first: Result, second: Result) -> int:
-    """How many more images survive `first` than `second`, of those that both attacked."""
-    if first.indices[: second.images] == second.indices:
-        return first.outcomes.count(SURVIVED, 0, second.images) - second.correct
-    ours = dict(zip(first.indices, first.outcomes, strict=True))
-    theirs = zip(second.indices, second.outcomes, strict=True)
-    return sum((ours[i] == SURVIVED) - (outcome == SURVIVED) for i, outcome in theirs if i in ours)
-
-
 @dataclass(frozen=True)
 class PairedTest:
     difference: float
@@ -87,6 +79,7 @@ def compare(first: Sequence[Result], second: Sequence[Result]) -> PairedTest:
     return PairedTest(float(gaps.mean()), p)
 
 
+@cache
 def mcnemar(wins: int, losses: int) -> float:
     """The exact two-sided p-value, from the images that only one side gets right."""
     total = wins + losses

@@ -1,10 +1,11 @@
-"""Figures drawn by matplotlib: a PDF of each for paper, an SVG of each panel for the page."""
+"""Figures drawn by matplotlib: a PDF of each, for paper."""
 
 import io
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from typing import Any
 
 import matplotlib.figure
 import matplotlib.style
@@ -15,7 +16,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from reports.formats.fitting import wrap
-from reports.model.figure import Curve, Figure, HeatMap, Mosaic, Panel, Picture, Plot, panel_title
+from reports.model.figure import Curve, Figure, HeatMap, Mosaic, Panel, Plot, panel_title, tiled
+from reports.model.palette import Style
 from reports.text import one_line
 
 FONT = "DejaVu Sans"
@@ -33,21 +35,10 @@ STYLE = {
     "lines.linewidth": 1.3,
     "lines.markersize": 5,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "fdt-bench",
 }
 # Sizes are in inches. A fixed layout draws twice as fast as one that matplotlib works out.
 PAGE_WIDTH, LINE, CHARACTER = 6.5, 0.155, 0.068
 MOST_MARKERS, MOST_ANNOTATED = 12, 6
-
-
-def svg(panel: Panel) -> bytes:
-    """Without title and legend, which the page sets as text."""
-    with _styled():
-        size = _size(panel)
-        canvas = matplotlib.figure.Figure(figsize=size)
-        _draw(canvas, panel, 0, 0)
-        return _saved(canvas, "svg", "Date")
 
 
 def pdf(figure: Figure) -> bytes:
@@ -57,6 +48,8 @@ def pdf(figure: Figure) -> bytes:
     if len(figure.panels) == 4:
         columns = min(columns, 2)
     rows = math.ceil(len(figure.panels) / columns)
+    if columns == 1 and len(figure.legend) > MOST_ANNOTATED:  # A crowd gets the whole line.
+        width, height = 1.8 * width, 1.6 * height
     titles = [_lines(panel_title(panel), width - 0.2) for panel in figure.panels]
     row_height = height + LINE * max(map(len, titles)) + 0.08
 
@@ -74,17 +67,18 @@ def pdf(figure: Figure) -> bytes:
         for number, (panel, title) in enumerate(zip(figure.panels, titles, strict=True)):
             row, column = divmod(number, columns)
             bottom = foot + (rows - 1 - row) * row_height
-            axes = _draw(canvas, panel, column * width, bottom).get_position()
+            size = (width, height) if isinstance(panel, Plot) else _size(panel)
+            axes = _draw(canvas, panel, column * width, bottom, size).get_position()
             middle = (
                 (column + 0.5) * width
                 if len(title) > 1
                 else (axes.x0 + axes.x1) / 2 * columns * width
             )
-            top = bottom + _size(panel)[1]
+            top = bottom + size[1]
             canvas.text(middle, top, "\n".join(title), transform=inches, ha="center", va="bottom")
         if labels:
             canvas.legend(
-                [Line2D([], [], color=s.colour, marker=s.marker) for s in figure.legend.values()],
+                [Line2D([], [], **_look(style)) for style in figure.legend.values()],
                 ["\n".join(lines) for lines in labels],
                 loc="upper center",
                 bbox_to_anchor=(0.5, foot / canvas.get_figheight()),
@@ -95,7 +89,9 @@ def pdf(figure: Figure) -> bytes:
         canvas.text(
             0.5, 0.03 / canvas.get_figheight(), "\n".join(caveats), ha="center", va="bottom", size=7
         )
-        return _saved(canvas, "pdf", "CreationDate")
+        output = io.BytesIO()
+        canvas.savefig(output, format="pdf", metadata={"CreationDate": None})
+        return output.getvalue()
 
 
 def _styled() -> AbstractContextManager[None]:
@@ -103,10 +99,14 @@ def _styled() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", STYLE])
 
 
-def _saved(canvas: matplotlib.figure.Figure, kind: str, date_key: str) -> bytes:
-    output = io.BytesIO()
-    canvas.savefig(output, format=kind, metadata={date_key: None})
-    return output.getvalue()
+def _look(style: Style) -> dict[str, Any]:
+    return {
+        "color": style.colour,
+        "marker": style.marker,
+        "markerfacecolor": "white" if style.hollow else style.colour,
+        "markeredgewidth": 1 if style.hollow else 0.4,
+        "linestyle": "--" if style.hollow else "-",
+    }
 
 
 @cache
@@ -136,8 +136,14 @@ def _label_room(mosaic: Mosaic) -> float:
     return 0.75 if mosaic.row_labels else 0.1
 
 
-def _draw(canvas: matplotlib.figure.Figure, panel: Panel, left: float, bottom: float) -> Axes:
-    across, up = canvas.get_size_inches()
+def _draw(
+    canvas: matplotlib.figure.Figure,
+    panel: Panel,
+    left: float,
+    bottom: float,
+    size: tuple[float, float],
+) -> Axes:
+    (across, up), (width, height) = canvas.get_size_inches(), size
 
     def place(x: float, y: float, width: float, height: float) -> Axes:
         return canvas.add_axes(
@@ -145,19 +151,20 @@ def _draw(canvas: matplotlib.figure.Figure, panel: Panel, left: float, bottom: f
         )
 
     if isinstance(panel, Plot):
-        axes = place(0.55, 0.43, 2.52, 1.84)
+        axes = place(0.55, 0.43, width - 0.73, height - 0.51)
         _plot(axes, panel)
     elif isinstance(panel, HeatMap):
         axes = place(0.42, 0.42, 1.36, 1.36)
         _heat_map(axes, panel)
     else:
-        width, height = _size(panel)
         axes = place(_label_room(panel), 0.25, width - _label_room(panel) - 0.1, height - 0.3)
         _mosaic(axes, panel)
     return axes
 
 
 def _plot(axes: Axes, plot: Plot) -> None:
+    if plot.frontier:
+        axes.plot(*zip(*plot.unbeaten, strict=True), color="#999999", linewidth=0.8)
     for curve in plot.curves:
         _curve(axes, curve)
     axes.set(xlabel=_printable(plot.x_label), ylabel=_printable(plot.y_label))
@@ -185,23 +192,18 @@ def _curve(axes: Axes, curve: Curve) -> None:
         axes.vlines(curve.x, low, high, color=colour, linewidth=1, alpha=0.55)
     every = math.ceil(len(curve.x) / MOST_MARKERS)
     size = 7 if len(curve.x) == 1 else 4.5
-    axes.plot(
-        curve.x,
-        curve.y,
-        color=colour,
-        marker=curve.style.marker,
-        markevery=every,
-        markersize=size,
-        markeredgewidth=0.4,
-        clip_on=False,
-    )
+    look = _look(curve.style) | {"markevery": every, "markersize": size, "clip_on": False}
+    look |= {} if curve.markers else {"markevery": 0.15}
+    look |= {"linestyle": ":", "marker": ""} if curve.dotted else {}
+    axes.plot(curve.x, curve.y, **look)
 
 
 def _label_points(axes: Axes, curve: Curve) -> None:
     """Points that coincide share a label, which runs towards the middle of the plot."""
     labels: dict[tuple[float, float], list[str]] = {}
     for label, x, y in zip(curve.point_labels, curve.x, curve.y, strict=False):
-        labels.setdefault((x, y), []).append(_printable(label))
+        if label:
+            labels.setdefault((x, y), []).append(_printable(label))
     for (x, y), names in labels.items():
         side, offset = ("right", -5) if x > sum(axes.get_xlim()) / 2 else ("left", 5)
         text = "; ".join(names)
@@ -232,13 +234,7 @@ def _heat_map(axes: Axes, heat: HeatMap) -> None:
 def _mosaic(axes: Axes, mosaic: Mosaic) -> None:
     _, height, width = mosaic.pictures[0][0].shape
     zoom = max(1, 96 // max(height, width))  # Enlarged here, since viewers blur small images.
-
-    def tile(picture: Picture) -> Picture:
-        colour = picture if len(picture) == 3 else picture.mean(axis=0, keepdims=True).repeat(3, 0)
-        large = colour.clip(0, 1).transpose(1, 2, 0).repeat(zoom, axis=0).repeat(zoom, axis=1)
-        return np.pad(large, ((3, 3), (3, 3), (0, 0)), constant_values=1)
-
-    sheet = np.vstack([np.hstack([tile(picture) for picture in row]) for row in mosaic.pictures])
+    sheet = tiled(mosaic.pictures, zoom, gap=3)
     extent = (-0.5, len(mosaic.column_labels) - 0.5, len(mosaic.pictures) - 0.5, -0.5)
     axes.imshow(sheet, extent=extent, aspect=height / width, interpolation="none")
     axes.set_xticks(*_ticks(mosaic.column_labels), size=6.5)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.cells import cell_len, chop_cells
 
@@ -51,7 +52,14 @@ def split(table: Table, limit: int) -> list[Table]:
     columns = range(table.row_headers, len(widths))
     full = _pack(columns, widths, room, len(columns))
     even = _pack(columns, widths, room, math.ceil(len(columns) / len(full)))
-    return [table.select([*range(table.row_headers), *part]) for part in min(even, full, key=len)]
+    if len(parts := min(even, full, key=len)) == 1:
+        return [table]
+    return [_filled(table.select([*range(table.row_headers), *part])) for part in parts]
+
+
+def _filled(part: Table) -> Table:
+    rows = [row for row in part.rows if any(map(str, row.cells[part.row_headers :]))]
+    return replace(part, rows=rows or part.rows)
 
 
 def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[list[int]]:

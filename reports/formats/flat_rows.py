@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from reports.analysis.checks import CrossCheck
 from reports.analysis.statistics import vulnerability, vulnerability_by_target, wilson
 from reports.records import CLEAN, WORST_CASE, Measurement, Model, Result, Training
 from reports.records.collection import Collection
@@ -93,7 +94,9 @@ _HOW: dict[str, Callable[[Measurement], object]] = {
 }
 _CELL = ("source", "target", "eps", "norm", "images", "attacked", "fooled", "fooling_rate")
 
-RESULT_COLUMNS = ("id", *_WHO, *_OUTCOME, "warnings", "changed", *_MODEL, *_HOW)
+_CHECKED = ("best_known", "best_known_by", "met_ensemble_attack")
+
+RESULT_COLUMNS = ("id", *_WHO, *_OUTCOME, "warnings", "changed", *_MODEL, *_HOW, *_CHECKED)
 MATRIX_COLUMNS = ("id", *_WHO, *_CELL, "accuracy", "warnings", "changed", *_MODEL, *_HOW)
 
 
@@ -104,11 +107,15 @@ def result_rows(collection: Collection) -> list[FlatRow]:
         attack = (result.attack != CLEAN, result.attack != WORST_CASE, result.attack)
         return *_model_order(collection.models[result.model]), *attack, result.eps or 0, result.id
 
-    rows = []
+    rows, check = [], CrossCheck(collection)
     for result in sorted(collection.results, key=order):
         model = collection.models[result.model]
         row = _shared(model, result) | {name: read(result) for name, read in _OUTCOME.items()}
-        row["warnings"] = _listed(dict.fromkeys(flag.code for flag in model.flags + result.flags))
+        flags, known = model.flags + check.flags(result), check.best_known(result)
+        row["warnings"] = _listed(dict.fromkeys(flag.code for flag in flags))
+        row["best_known"] = None if result.eps is None else known.accuracy
+        row["best_known_by"] = _listed(f"{name}={n}" for name, n in known.broken_by.items())
+        row["met_ensemble_attack"] = check.met_ensemble_attack(model)
         rows.append({name: _portable(row[name]) for name in RESULT_COLUMNS})
     return rows
 

@@ -67,8 +67,8 @@ class ReportFolder:
         for name, make in self.pictures.items():
             if (self.root / name).exists():
                 checksums[name] = self.earlier.get(name, "")
-            else:
-                write_bytes(self.root / name, content := make())
+            elif content := make():
+                write_bytes(self.root / name, content)
                 checksums[name] = _checksum(content)
         for name in self.earlier.keys() - checksums.keys():
             if self._untouched(name) is not None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reports.formats.fitting import cell_lines, column_widths, split
 from reports.formats.tex_text import escape
-from reports.model.figure import Figure
+from reports.model.figure import Figure, sheets
 from reports.model.section import Section
 from reports.model.table import Cell, Table
 
@@ -55,7 +55,11 @@ def table(whole: Table) -> str:
     return "\n".join(floats)
 
 
-def figure(drawn: Figure) -> str:
+def figure(whole: Figure) -> str:
+    return "\n".join(map(_sheet, sheets(whole)))
+
+
+def _sheet(drawn: Figure) -> str:
     caption = escape(" ".join([drawn.title, *drawn.all_notes]))
     return (
         "\\begin{figure}\n\\centering\n"
@@ -71,7 +75,10 @@ def document(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     lines += [rf"{{\LARGE {escape(title)}\par}}\smallskip", escape(subtitle), r"\end{center}"]
     for section in sections:
         lines += ["", rf"\section{{{escape(section.title)}}}"]
-        lines += [rf"\textbf{{{escape(finding)}}}\par\nopagebreak" for finding in section.messages]
+        rankings = [t for t in section.items if isinstance(t, Table) and t.ranking]
+        leading = {t.about.dataset: t.ranking.verdict for t in reversed(rankings) if t.ranking}
+        messages = [*section.messages, *filter(None, reversed(leading.values()))]
+        lines += [rf"\textbf{{{escape(message)}}}\par\nopagebreak" for message in messages]
         lines += [escape(section.intro) + r"\par\nopagebreak" * bool(section.items), ""]
         names = [section.name] * bool(section.bundle)
         names += [item.name for item in section.items if item.name not in section.bundle]
@@ -98,11 +105,13 @@ def _tabular(part: Table) -> Iterator[str]:
     sides = ["r" if part.numeric(index) else "l" for index in indices]
     tails = [part.longest_suffix(index) for index in indices]
 
-    def line(cells: Sequence[Cell], anchor: str) -> str:
-        made = (
+    def line(cells: Sequence[Cell], anchor: str, indented: bool = False) -> str:
+        made = [
             _cell(cells[i], widths[i], tails[i], f"[{anchor}]{{@{{}}{sides[i]}@{{}}}}")
             for i in indices
-        )
+        ]
+        if indented:
+            made[sides.index("l")] = rf"\quad {made[sides.index('l')]}"
         return " & ".join(made) + r" \\"
 
     yield rf"\begin{{tabular}}{{@{{}}{''.join(sides)}@{{}}}}"
@@ -110,7 +119,7 @@ def _tabular(part: Table) -> Iterator[str]:
     for number, row in enumerate(part.rows):
         if number and (row.rule_above or part.prose):
             yield r"\midrule" if row.rule_above else r"\addlinespace"
-        yield line(row.cells, "t")
+        yield line(row.cells, "t", row.indented and "l" in sides)
     yield from (r"\bottomrule", r"\end{tabular}%")
 
 

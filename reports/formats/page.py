@@ -1,36 +1,179 @@
-"""The self-contained page."""
+"""The self-contained page: the report's tables and figures as data, and a script that shows the
+reader's choice of them."""
 
 import base64
-from collections.abc import Callable, Sequence
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
+from importlib import resources
+from typing import Any
 
 import jinja2
 
-from reports.model.figure import Panel, panel_title
-from reports.model.section import Section
-from reports.model.table import Table
+from reports.analysis.grouping import Scope
+from reports.formats import latex, tex_text
+from reports.model.figure import Figure, Mosaic, png, sheets, tiled
+from reports.model.section import PAPER, Section
+from reports.model.table import Cell, Footnote
+from reports.records import TRANSFER_MATRIX, Flag, Measurement, Model, Result
+from reports.records.collection import Collection
+from reports.sections.cells import about_attack, about_condition
+from reports.text import assignments, budget, one_line
+
+LARGEST_PICTURE = 128
+SCRIPTS = ("choice", "tables", "figures", "exports", "page")
 
 
 def page(
-    title: str, subtitle: str, sections: Sequence[Section], svg: Callable[[Panel], bytes]
+    title: str,
+    subtitle: str,
+    sections: Sequence[Section],
+    scopes: Sequence[Scope],
+    collection: Collection,
+    files: Sequence[str],
 ) -> str:
+    """`files` are those beside the page that belong to the whole report."""
+    footnotes: dict[Footnote, int] = {}
+    data = {
+        "sections": _plain(sections, footnotes),
+        "datasets": _plain(list(map(_choices, scopes)), footnotes),
+        "footnotes": [
+            {"sign": each.sign, "name": each.name, "note": one_line(each.note)}
+            for each in footnotes
+        ],
+        "records": dict(_records(scopes, collection)),
+        "command": shlex.join(
+            ["bench", "report", *(w for s in collection.stores for w in ("--out", str(s.root)))]
+        ),
+        "files": files,
+        "paperView": PAPER,
+    }
+    # The page's exports escape each character as ours do.
+    escapes = {c: tex_text.escape(c) for c in sorted({*str(data), *"±−–\N{NO-BREAK SPACE}"})}
+    data["latex"] = {
+        "escapes": {character: tex for character, tex in escapes.items() if tex != character},
+        "shrink": latex.SHRINK,
+        "notes": f"{latex.NOTE_BOX}{{{latex.NOTE_STYLE}",
+    }
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=jinja2.PackageLoader("reports"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.tests["table"] = lambda item: isinstance(item, Table)
-    environment.filters["picture"] = lambda panel: base64.b64encode(svg(panel)).decode()
-    environment.filters["panel_title"] = panel_title
-    environment.filters["kind"] = lambda panel: type(panel).__name__.lower()
-    environment.filters["layout"] = lambda table: [
-        (
-            table.numeric(index),
-            len(table.longest_tail(index).signs),
-            table.longest_suffix(index).spread,
-        )
-        for index in range(len(table.columns))
-    ]
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    folder = resources.files("reports") / "templates"
+    script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in SCRIPTS)
     template = environment.get_template("page.html")
-    return template.render(title=title, subtitle=subtitle, sections=sections)
+    return template.render(title=title, subtitle=subtitle, data=data, script=script)
+
+
+def _plain(value: Any, footnotes: dict[Footnote, int]) -> Any:
+    """As JSON, without the fields that have their default. Footnotes go by their number."""
+    if isinstance(value, str):
+        return one_line(value)
+    if isinstance(value, float):
+        return round(value, 9) if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, Footnote):
+        return footnotes.setdefault(value, len(footnotes))
+    if isinstance(value, Mapping):
+        return {key: _plain(item, footnotes) for key, item in value.items()}
+    if not is_dataclass(value):
+        return [_plain(item, footnotes) for item in value]
+    own = {
+        name: field
+        for name, default in _defaults(value.__class__).items()
+        if (field := getattr(value, name)) is not default
+        and (default is MISSING or field != default)
+    }
+    if isinstance(value, Cell):
+        own |= {"text": value.main, "spread": value.spread, "number": value.number}
+        own = {name: field for name, field in own.items() if field is not False and field != ""}
+    elif isinstance(value, Figure):
+        own["pdfs"] = [f"{sheet.name}.pdf" for sheet in sheets(value)]
+    elif isinstance(value, Mosaic):
+        step = math.ceil(max(value.pictures[0][0].shape) / LARGEST_PICTURE)
+        own["pictures"] = [
+            [base64.b64encode(png(tiled([[each[:, ::step, ::step]]]))).decode() for each in row]
+            for row in value.pictures
+        ]
+    return _plain(own, footnotes)
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, object]:
+    return {field.name: field.default for field in fields(kind)}
+
+
+def _choices(scope: Scope) -> dict[str, object]:
+    abouts = list(map(about_condition, scope.conditions))
+    for matrices in scope.matrices.values():
+        abouts += [about_attack(TRANSFER_MATRIX, None, matrix.eps) for matrix in matrices]
+    budgets = {
+        budget(c.first.eps): c.first.eps for c in scope.conditions if c.first.eps is not None
+    }
+    budgets |= {budget(m.eps): m.eps for matrices in scope.matrices.values() for m in matrices}
+    return {
+        "key": scope.slug,
+        "name": scope.name + (", validation split" if scope.data.split == "val" else ""),
+        "defense": [
+            {"key": s.key, "name": s.name, "style": s.style, "variant": s.parent in scope.series}
+            for s in scope.series
+        ],
+        "attack": [{"key": name} for name in dict.fromkeys(n for a in abouts for n in a.attack)],
+        "eps": [{"key": name} for name in sorted(budgets, key=budgets.__getitem__)],
+        "ranking": [
+            {"key": key, "name": f"{c.detail}, {c.threat}, {c.first.images:,} images"}
+            for c, key in scope.rankings.items()
+        ],
+    }
+
+
+def _records(scopes: Sequence[Scope], collection: Collection) -> Iterator[tuple[str, object]]:
+    """What the evidence shows of each record. A model's command is its cheapest result's."""
+    shown = {m.id: series for scope in scopes for series in scope.series for m in series.models}
+    conditions = [condition for scope in scopes for condition in scope.conditions]
+    checked = {r.id: r for c in conditions for results in c.results.values() for r in results}
+    commands: dict[str, str] = {}
+    measured: list[Measurement] = [*collection.results, *collection.matrices]
+    for record in sorted((r for r in measured if r.model in shown), key=lambda r: r.seconds):
+        model, name = collection.models[record.model], shown[record.model].name
+        facts: dict[str, object] = {"Settings": assignments(record.settings)}
+        what, flags = TRANSFER_MATRIX, model.flags
+        if isinstance(result := checked.get(record.id, record), Result):
+            at = "" if result.eps is None else f" at ε = {budget(result.eps)}"
+            what, flags = f"{result.suite or result.attack}{at}", [*flags, *result.flags]
+            facts = {"Right": _outcome(result), "Passes": result.passes, **facts}
+        facts["Seconds"] = f"{record.seconds:,.1f}"
+        commands.setdefault(model.id, record.command)
+        yield record.id, _record(f"{name}, {what}", model, record, facts, flags, record.command)
+    for id_, series in shown.items():
+        model = collection.models[id_]
+        facts = {"Settings": assignments(model.settings)}
+        facts["Training"] = model.training and assignments(model.training.recipe)
+        yield id_, _record(series.name, model, model, facts, model.flags, commands.get(id_, ""))
+
+
+def _outcome(result: Result) -> str:
+    if result.expected:
+        return f"{100 * result.accuracy:.1f}% of queries on {result.images:,} images"
+    return f"{result.correct:,} of {result.images:,} images"
+
+
+def _record(
+    title: str,
+    model: Model,
+    record: Model | Measurement,
+    facts: dict[str, object],
+    flags: Sequence[Flag],
+    command: str,
+) -> dict[str, object]:
+    made = f"{record.provenance.created:%Y-%m-%d} on {record.provenance.hardware}"
+    return {
+        "title": title,
+        "seed": model.seed,
+        "facts": {name: fact for name, fact in (facts | {"Made": made}).items() if fact},
+        "warnings": list(dict.fromkeys(f"{flag.message} {flag.advice}" for flag in flags)),
+        "command": command,
+    }

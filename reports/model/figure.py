@@ -1,13 +1,17 @@
-"""Figures as plain data. Only `formats.drawing` needs matplotlib, and only for a new figure."""
+"""Figures as plain data, which the page draws for the screen and matplotlib for paper."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import PIL.Image
 from numpy.typing import NDArray
 
 from reports.model.palette import Style
-from reports.model.table import Footnote, note_lines, with_caveats
+from reports.model.table import ALWAYS, About, Evidence, Footnote, note_lines, with_caveats
+
+SHEET_PANELS, MOST_SHEETS = 12, 4
 
 Picture = NDArray[np.floating]
 """C×H×W in [0, 1], with one channel or three."""
@@ -23,6 +27,14 @@ class Curve:
     """Around each y."""
     point_labels: Sequence[str] = ()
     footnotes: tuple[Footnote, ...] = ()
+    about: About = ALWAYS
+    evidence: Sequence[Evidence | None] = ()
+    """For each y, or one for the whole curve."""
+    budgets: Sequence[str] = ()
+    """For each point, the ε by which the page's filter keeps it; empty for one that stays."""
+    markers: bool = True
+    dotted: bool = False
+    """A second curve of the same series, which the figure's notes explain."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,15 @@ class Plot:
     least_x_span: float = 0
     """Keeps a small difference from filling the axis, by extending it to the left.
     With it, x is a percentage, and the axis ends at about 100."""
+    frontier: bool = False
+    """Join the points that no other beats on both axes."""
+    about: About = ALWAYS
+
+    @property
+    def unbeaten(self) -> list[tuple[float, float]]:
+        """From right to left."""
+        points = sorted({p for c in self.curves for p in zip(c.x, c.y, strict=True)}, reverse=True)
+        return [p for i, p in enumerate(points) if all(y < p[1] for _, y in points[:i])]
 
 
 @dataclass(frozen=True)
@@ -46,6 +67,8 @@ class HeatMap:
     values: Sequence[Sequence[float]]
     """In percent; every heat map has the same scale."""
     footnotes: tuple[Footnote, ...] = ()
+    about: About = ALWAYS
+    evidence: Evidence | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +79,7 @@ class Mosaic:
     column_labels: Sequence[str]
     row_labels: Sequence[str] = ()
     footnotes: tuple[Footnote, ...] = ()
+    about: About = ALWAYS
 
     @property
     def broad(self) -> bool:
@@ -77,6 +101,7 @@ class Figure:
     notes: Sequence[str] = ()
     footnotes: tuple[Footnote, ...] = ()
     """Caveats that hold for every panel."""
+    about: About = ALWAYS
 
     @property
     def title(self) -> str:
@@ -115,23 +140,38 @@ def panel_title(panel: Panel) -> str:
     )
 
 
-def limited(figures: Sequence[Figure], panels: int, most: int = 4) -> list[Figure]:
-    """Share panels among the first few datasets' figures, so that a large store stays quick."""
-    wanted = [figure for figure in figures if figure.panels]
-    drawn = wanted[:most]
-    shares = [0] * len(drawn)
-    for _ in range(panels):
-        if short := [i for i, figure in enumerate(drawn) if shares[i] < len(figure.panels)]:
-            shares[min(short, key=shares.__getitem__)] += 1
-    kept = []
-    for figure, share in zip(drawn, shares, strict=True):
-        notes = list(figure.notes)
-        if share < len(figure.panels):
-            notes.append(f"The first {share} of {len(figure.panels)} panels are drawn.")
-        if len(wanted) > most:
-            notes.append(f"This figure is drawn for {most} of {len(wanted)} datasets.")
-        kept.append(replace(figure, panels=figure.panels[:share], notes=notes))
-    return kept
+def sheets(figure: Figure) -> list[Figure]:
+    """For paper: the figure in parts that fit a page. Drawing is slow, so there are only a few,
+    and the last one names what only the page has."""
+    parts = []
+    for number, start in enumerate(range(0, len(figure.panels), SHEET_PANELS)[:MOST_SHEETS], 1):
+        name = figure.name if number == 1 else f"{figure.name}-part{number}"
+        parts.append(replace(figure, name=name, panels=figure.panels[start : start + SHEET_PANELS]))
+    if left_out := figure.panels[SHEET_PANELS * MOST_SHEETS :]:
+        note = (
+            f"{len(left_out)} more panels, from “{left_out[0].title}” on, are only on the page. "
+            "To draw them, choose with bench report --defense."
+        )
+        parts[-1] = replace(parts[-1], notes=[*figure.notes, note])
+    return parts
+
+
+def tiled(pictures: Sequence[Sequence[Picture]], zoom: int = 1, gap: int = 0) -> NDArray[np.uint8]:
+    """Rows of pictures as one H×W×3 image, with white around each."""
+
+    def tile(picture: Picture) -> Picture:
+        colour = picture if len(picture) == 3 else picture.mean(axis=0, keepdims=True).repeat(3, 0)
+        large = colour.clip(0, 1).transpose(1, 2, 0).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        return np.pad(large, ((gap, gap), (gap, gap), (0, 0)), constant_values=1)
+
+    whole = np.vstack([np.hstack([tile(picture) for picture in row]) for row in pictures])
+    return np.array((255 * whole).round(), np.uint8)
+
+
+def png(image: NDArray[np.uint8]) -> bytes:
+    output = io.BytesIO()
+    PIL.Image.fromarray(image).save(output, "png")
+    return output.getvalue()
 
 
 def spectrum(picture: Picture) -> Picture:

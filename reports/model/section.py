@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from reports.model.figure import Figure
 from reports.model.table import Table
 
+BEST, TRUST, PAPER = "Which is best?", "Can I trust it?", "For your paper"
+
 
 @dataclass(frozen=True)
 class Section:
-    """A section without tables, figures or messages is left out."""
+    """Empty tables and figures are left out, and so is a section that has nothing to say."""
 
     name: str
     """Its anchor on the page."""
@@ -20,3 +22,7 @@ class Section:
     """Sentences that stand out above the rest."""
     bundle: Sequence[str] = ()
     """The names of the tables and figures that `<name>.tex` holds together."""
+    view: str = ""
+    """The tab of the page that it shares with other sections; by default it has its own."""
+    otherwise: str = ""
+    """What it says when it has no table or figure to show."""

@@ -4,8 +4,9 @@ All text in it is plain; each format does its own escaping.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from reports.model.palette import Style
 from reports.text import one_line
@@ -18,6 +19,7 @@ class Footnote:
     sign: str
     name: str
     meaning: str
+    disqualifies: bool = False
 
     @property
     def note(self) -> str:
@@ -34,6 +36,9 @@ class About:
     attack: tuple[str, ...] = ()
     eps: tuple[str, ...] = ()
     ranking: tuple[str, ...] = ()
+
+
+ALWAYS = About()
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,11 @@ class Cell:
     interval: tuple[float, float] | None = None
     """In percent. A cell with an interval and no value shows the interval."""
     style: Style | None = None
-    link: str = ""
-    about: About = About()
+    about: About = ALWAYS
     """In a header, this holds for its whole row or column."""
     evidence: Evidence | None = None
+    competes: bool = False
+    """It is bold when it is the highest among the defenses that are shown."""
 
     @property
     def number(self) -> bool:
@@ -107,7 +113,47 @@ class Row:
     cells: Sequence[Cell]
     headline: bool = False
     rule_above: bool = False
-    anchor: str = ""
+    indented: bool = False
+    """A variant, under its defense."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One row of a ranking, seen from another that leads."""
+
+    cell: Cell
+    sentence: str
+    """With `{name}`, `{points}` and `{remark}` still to fill in."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """All that it takes to rank any choice of a table's rows. Rows go by their defense's key."""
+
+    scores: Mapping[str, float]
+    """Of the rows that are ranked at all, best first."""
+    names: Mapping[str, str]
+    parents: Mapping[str, str]
+    """For each variant, its defense."""
+    leads: Mapping[str, str]
+    """The sentence for a row that comes first."""
+    gaps: Mapping[str, Mapping[str, Gap]]
+    """By the row that comes first, and then by the other."""
+
+    @property
+    def verdict(self) -> str:
+        """The first defense, against the second and against any variant that beats it."""
+        heads = [key for key in self.scores if self.parents.get(key) not in self.scores]
+        if not heads:
+            return ""
+        first, top = heads[0], next(iter(self.scores))
+        rivals = heads[1:2] + ([top] if self.scores[top] > self.scores[first] else [])
+        sentences = [self.leads[first]]
+        for key in rivals:
+            gap = self.gaps[first][key]
+            words = {"points": gap.cell.main.lstrip("−"), "remark": gap.cell.detail}
+            sentences.append(gap.sentence.format(name=self.names[key], **words))
+        return " ".join(sentences)
 
 
 @dataclass(frozen=True)
@@ -126,9 +172,8 @@ class Table:
     """Sentences rather than numbers: it does not sort, and a phone stacks its cells."""
     folded: bool = False
     """Closed on the page until it is asked for."""
-    about: About = About()
-    page_only: bool = False
-    """Too long for paper: it gets no files."""
+    about: About = ALWAYS
+    ranking: Ranking | None = None
 
     @property
     def title(self) -> str:
@@ -163,10 +208,7 @@ class Table:
 
 
 def note_lines(notes: Sequence[str], footnotes: Iterable[Footnote]) -> list[str]:
-    return [
-        one_line(note)
-        for note in (*notes, *(footnote.note for footnote in dict.fromkeys(footnotes)))
-    ]
+    return list(dict.fromkeys(map(one_line, (*notes, *(each.note for each in footnotes)))))
 
 
 def with_caveats(caption: str, footnotes: Iterable[Footnote]) -> str:
@@ -177,14 +219,11 @@ def with_caveats(caption: str, footnotes: Iterable[Footnote]) -> str:
 
 
 def best_in_bold(cells: Sequence[Cell]) -> list[Cell]:
-    """Bold the highest value, where there is a lower one to beat."""
-    values = {round(cell.value, 9) for cell in cells if cell.value is not None}
-    if len(values) < 2:
-        return list(cells)
-    best = max(values)
+    """Bold the highest value that counts, where there is a lower one to beat."""
+    counts = [cell.number and not any(f.disqualifies for f in cell.footnotes) for cell in cells]
+    values = {round(cell.value or 0, 7) for cell in compress(cells, counts)}
+    best = max(values) if len(values) > 1 else math.nan
     return [
-        replace(cell, bold=True)
-        if cell.value is not None and round(cell.value, 9) == best
-        else cell
-        for cell in cells
+        replace(cell, competes=True, bold=round(cell.value or 0, 7) == best) if competes else cell
+        for cell, competes in zip(cells, counts, strict=True)
     ]

@@ -20,11 +20,13 @@ class Collection:
     matrices: list[TransferMatrix] = field(default_factory=list)
     damaged: list[Path] = field(default_factory=list)
     """Files that were left out; whoever shows the collection names them."""
+    whole: bool = False
+    """It holds all of its stores' records, and not just those that one command asked for."""
 
     @classmethod
     def load(cls, roots: Sequence[Path]) -> "Collection":
         """Read stores. Where two hold the same model, the first one's weights count."""
-        found = cls([Layout(root) for root in roots])
+        found = cls([Layout(root) for root in roots], whole=True)
         for store in found.stores:
             if not store.check_format():
                 found.damaged.append(store.marker)
@@ -35,6 +37,13 @@ class Collection:
         found.results = found._current([store.results for store in found.stores], Result)
         found.matrices = found._current([store.matrices for store in found.stores], TransferMatrix)
         return found
+
+    def stored_results(self) -> list[Result]:
+        """Its results, and all others that its stores hold for its models."""
+        if self.whole:
+            return self.results
+        stored = self._current([store.results for store in self.stores], Result)
+        return list({result.id: result for result in (*stored, *self.results)}.values())
 
     def read(self, folders: Sequence[Path], kind: type[Content]) -> list[Content]:
         records = []

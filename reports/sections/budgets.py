@@ -1,16 +1,38 @@
-"""Accuracy against ε, for the attacks that ran at several budgets."""
+"""Accuracy against ε: at every budget for `curve`, and for the attacks that ran at several."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
+from itertools import accumulate, pairwise
 
-from reports.analysis.grouping import Condition, Scope, Series, grouped
-from reports.model.figure import Curve, Figure, Plot, limited
+import numpy as np
+
+from reports.analysis.checks import best_known
+from reports.analysis.grouping import Condition, Scope, Series, attack_names, grouped
+from reports.analysis.statistics import mean
+from reports.model.figure import Curve, Figure, Plot
 from reports.model.section import Section
-from reports.records.sealed import digest
-from reports.sections.cells import accuracy_cell, clean_cell, data_footnotes, leading, leading_note
+from reports.model.table import About, Cell, Evidence
+from reports.records import WORST_CASE
+from reports.sections.cells import (
+    UNDERCUT,
+    about_series,
+    accuracy_cell,
+    averaged,
+    best_known_cell,
+    clean_cell,
+    is_repeat,
+    result_footnotes,
+    scope_figure,
+    series_curve,
+    with_interval,
+)
 from reports.text import NORMS, budget, counted
 
-PANELS, MOST_TICKS = 12, 5
+MOST_TICKS, POINTS = 6, 100
+NOTE = (
+    "ε = 0 is clean accuracy on the same images. An image that broke at a smaller ε stays broken, "
+    "and a worst case is drawn at its best known figure. Bars are 95% intervals."
+)
 
 
 def section(scopes: Sequence[Scope]) -> Section:
@@ -18,57 +40,98 @@ def section(scopes: Sequence[Scope]) -> Section:
         "Accuracy should fall towards zero as the budget grows. Where it levels off, the attack "
         "may be failing."
     )
-    figures = [budget_figure(scope) for scope in scopes]
-    return Section("budgets", "Accuracy against ε", intro, limited(figures, PANELS))
+    figures = [make(scope) for scope in scopes for make in (_whole_curves, budget_figure)]
+    return Section("budgets", "Accuracy against ε", intro, figures, view="Curves")
 
 
 def budget_figure(scope: Scope) -> Figure:
-    bounded = (condition for condition in scope.conditions if condition.threat)
-    sweeps = grouped(
-        bounded,
-        lambda c: (
-            c.first.attack,
-            c.first.suite,
-            digest(c.first.settings),
-            c.first.norm,
-            tuple(c.first.indices),
-        ),
-    )
-    return Figure(
-        f"budgets-{scope.slug}",
-        f"Accuracy against the budget on {scope.name}.",
-        [budget_plot(scope, sweep) for sweep in sweeps.values() if len(sweep) > 1],
-        [
-            "ε = 0 is clean accuracy on the same images. Bars are 95% intervals.",
-            *leading_note(scope.series),
-        ],
-        data_footnotes(scope.data),
-    )
+    drawn = (c for c in scope.conditions if c.threat and len(c.sweep) > 1)
+    panels = []
+    for sweep in grouped(
+        (c for c in drawn if not is_repeat(c, scope)), lambda c: c.sweep[0]
+    ).values():
+        first = sweep[0].first
+        curves = [
+            curve_against_eps(series, valid, scope.conditions)
+            for series in scope.series
+            if (valid := [c for c in sweep if series in c.results and not c.invalid(series)])
+        ]
+        title = f"{sweep[0].name}, {counted(first.images, 'image')}"
+        about = About(attack=attack_names(first.method, first.suite))
+        panels += [budget_plot(title, first.norm, curves, about)] if curves else []
+    caption = f"Accuracy against the budget on {scope.name}."
+    return scope_figure(scope, "budgets", caption, panels, [NOTE])
 
 
-def budget_plot(scope: Scope, sweep: Sequence[Condition]) -> Plot:
-    """`sweep` is one attack on the same images, by rising ε."""
-    first = sweep[0].first
-    present = [series for series in scope.series if any(series in c.results for c in sweep)]
-    budgets = [0.0, *(condition.first.eps or 0 for condition in sweep)]
+def budget_plot(title: str, norm: str | None, curves: Sequence[Curve], about: About) -> Plot:
+    budgets = sorted({x for curve in curves for x in curve.x})
     legible = all(b - a >= budgets[-1] / MOST_TICKS for a, b in pairwise(budgets))
     return Plot(
-        f"{sweep[0].name}, {counted(first.images, 'image')}",
-        f"ε ({NORMS[first.norm or 'linf']})",
+        title,
+        f"ε ({NORMS[norm or 'linf']})",
         "Accuracy (%)",
-        [_curve(series, [c for c in sweep if series in c.results]) for series in leading(present)],
+        curves,
         x_ticks=[(eps, budget(eps)) for eps in budgets] if legible else (),
         from_zero=True,
+        about=about,
     )
 
 
-def _curve(series: Series, sweep: Sequence[Condition]) -> Curve:
-    cells = [clean_cell(sweep[0], series), *(accuracy_cell(c, series) for c in sweep)]
+def curve_against_eps(
+    series: Series, sweep: Sequence[Condition], among: Sequence[Condition]
+) -> Curve:
+    """`sweep` is one attack on the same images, by rising ε. See `clean_cell` for `among`."""
+    cells = [clean_cell(sweep[0], series, among), *(_still_standing(c, series) for c in sweep)]
+    # A mean could rise yet, where a larger budget has other seeds.
+    cells = list(accumulate(cells, lambda last, new: min(new, last, key=lambda c: c.value or 0)))
+    budgets = [condition.first.eps or 0 for condition in sweep]
+    curve = series_curve(series, [0.0, *budgets], cells)
+    return replace(curve, budgets=["", *map(budget, budgets)])
+
+
+def _still_standing(condition: Condition, series: Series) -> Cell:
+    own = accuracy_cell(condition, series)
+    if condition.first.attack == WORST_CASE:
+        lower = best_known_cell(condition, series)
+    else:
+        results = condition.results[series]
+        swept = [result for c in condition.sweep for result in c.results.get(series, [])]
+        known = [
+            best_known(r, [other for other in swept if other.model == r.model]) for r in results
+        ]
+        ids = [*(result.id for result in results), *(id_ for k in known for id_ in k.records)]
+        lower = averaged((100 * k.accuracy for k in known), records=ids)
+    footnotes = tuple(footnote for footnote in own.footnotes if footnote != UNDERCUT)
+    cell = lower if lower.number else own
+    return with_interval(replace(cell, footnotes=footnotes), condition.first.images)
+
+
+def _whole_curves(scope: Scope) -> Figure:
+    panels = []
+    for condition in (c for c in scope.conditions if c.first.distances and c.ranked()):
+        first, ranked = condition.first, condition.ranked()
+        found = [[d for r in condition.results[s] for d in r.distances if d] for s in ranked]
+        # The last few images break far out, and would squeeze the rest against the axis.
+        end = max((float(np.quantile(each, 0.95)) for each in found if each), default=1)
+        budgets = np.linspace(0, end, POINTS + 1).tolist()
+        curves = [_whole_curve(condition, s, budgets) for s in scope.series if s in ranked]
+        title = f"{condition.name}, {counted(first.images, 'image')}"
+        panels.append(budget_plot(title, first.norm, curves, About(attack=(first.method,))))
+    note = "An image stands at every ε below the smallest at which the attack broke it."
+    return scope_figure(
+        scope, "curve", f"Accuracy at every budget on {scope.name}.", panels, [note]
+    )
+
+
+def _whole_curve(condition: Condition, series: Series, budgets: Sequence[float]) -> Curve:
+    results = condition.results[series]
     return Curve(
         series.name,
         series.style,
-        [0.0, *(condition.first.eps or 0 for condition in sweep)],
-        [cell.value or 0 for cell in cells],
-        [cell.interval for cell in cells if cell.interval],
-        footnotes=tuple(dict.fromkeys(footnote for cell in cells for footnote in cell.footnotes)),
+        budgets,
+        [mean([100 * r.correct_at(eps) / r.images for r in results]) for eps in budgets],
+        footnotes=result_footnotes(series, results),
+        about=about_series(series),
+        evidence=[Evidence(tuple(result.id for result in results))],
+        markers=False,
     )

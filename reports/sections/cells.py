@@ -1,14 +1,16 @@
-"""Cells from records, each with the caveats that belong beside its number."""
+"""Cells from records, each with its caveats and its evidence."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from reports.analysis.grouping import Condition, Scope, Series
+from reports.analysis.grouping import Condition, Scope, Series, attack_names
 from reports.analysis.statistics import clean_accuracy, mean, standard_error, wilson
-from reports.model.table import Cell, Footnote, Row, Table
-from reports.records import Data, Measurement, Model, Result
-from reports.text import NORMS, budget
+from reports.model.figure import Curve, Figure, Panel
+from reports.model.table import About, Cell, Evidence, Footnote, Row, Table
+from reports.records import CLEAN, Data, Measurement, Model, Result
+from reports.text import NORMS, budget, counted
 
 SHORTENED = Footnote(
     "†", "shortened attack", "weaker than the standard one, so accuracy is overstated."
@@ -16,12 +18,13 @@ SHORTENED = Footnote(
 WARNED = Footnote("!", "warning", "this number may not hold; see the warnings.")
 FEWER_SEEDS = Footnote("*", "fewer seeds", "not every seed of this model has this result.")
 UNDERCUT = Footnote(
-    "↓", "stronger attack known", "one outside this suite leaves fewer of the same images."
+    "↓",
+    "best known is lower",
+    "another stored attack, at this or a smaller ε, broke images that this suite left standing.",
 )
 VALIDATION = Footnote("§", "validation split", "held-out training images, not the test images.")
 
 SEEDS_NOTE = "Means over seeds, ± their standard error."
-MOST_CURVES = 14
 
 
 def data_footnotes(data: Data) -> tuple[Footnote, ...]:
@@ -35,25 +38,31 @@ def result_footnotes(series: Series, records: Sequence[Measurement]) -> tuple[Fo
     """The caveats of a number that is averaged over these records of a series."""
     measured = {record.model for record in records}
     models = [model for model in series.models if model.id in measured]
-    return record_footnotes(models, records) + (FEWER_SEEDS,) * (len(models) < len(series.models))
+    flags = [f for x in (*models, *records) if isinstance(x, Model | Result) for f in x.flags]
+    holds = {
+        SHORTENED: any(record.shortened for record in records),
+        WARNED: any(not flag.invalidates for flag in flags),
+        FEWER_SEEDS: len(models) < len(series.models),
+    }
+    reasons = {flag.code: flag.message for flag in flags if flag.invalidates}
+    invalid = [Footnote("×", "meaningless, so not ranked", why, True) for why in reasons.values()]
+    return (*(footnote for footnote in holds if holds[footnote]), *invalid)
 
 
-def record_footnotes(
-    models: Sequence[Model], records: Sequence[Measurement]
-) -> tuple[Footnote, ...]:
-    shortened = any(record.shortened for record in records)
-    warned = any(each.flags for each in (*models, *records) if isinstance(each, Model | Result))
-    return (SHORTENED,) * shortened + (WARNED,) * warned
-
-
-def averaged(values: Iterable[float | None], digits: int = 1) -> Cell:
-    """The mean over seeds and its standard error; empty if no seed has a value."""
-    known = [value for value in values if value is not None and math.isfinite(value)]
+def averaged(values: Iterable[float | None], digits: int = 1, records: Sequence[str] = ()) -> Cell:
+    """The mean over seeds and its standard error; empty if no seed has a value. `records` are
+    the ids of the records that the values are from."""
+    seeds = tuple(None if v is None or math.isnan(v) else round(v, 9) for v in values)
+    known = [value for value in seeds if value is not None]
     if not known:
         return Cell()
+    evidence = Evidence(tuple(records), seeds) if records else None
+    if math.inf in known:
+        return Cell("∞", value=math.inf, evidence=evidence)
     error = standard_error(known)
     # Rounded, so that equal results print alike whatever the order of their sums.
-    return Cell(value=round(mean(known), 9), error=error and round(error, 9), digits=digits)
+    value, error = round(mean(known), 8), error and round(error, 8)
+    return Cell(value=value, error=error, digits=digits, evidence=evidence)
 
 
 def measured_cell(
@@ -61,21 +70,58 @@ def measured_cell(
 ) -> Cell:
     """Something that each seed's result has, with its caveats; empty where there is none."""
     results = condition.results.get(series, [])
-    cell = averaged(map(read, results), digits)
+    cell = averaged(map(read, results), digits, [result.id for result in results])
     if cell.value is None:
         return cell
-    return replace(cell, footnotes=result_footnotes(series, results), link=anchor(results[0]))
+    return replace(cell, footnotes=result_footnotes(series, results))
+
+
+def model_cell(series: Series, read: Callable[[Model], float | None], digits: int = 1) -> Cell:
+    """Something that each seed's model has."""
+    return averaged(map(read, series.models), digits, [model.id for model in series.models])
 
 
 def accuracy_cell(condition: Condition, series: Series) -> Cell:
     cell = measured_cell(condition, series, lambda result: 100 * result.accuracy)
-    if series in condition.undercut:
+    if any(known.records for known in condition.best_known.get(series, [])):
         cell = replace(cell, footnotes=(*cell.footnotes, UNDERCUT))
     return with_interval(cell, condition.first.images)
 
 
-def clean_cell(condition: Condition, series: Series) -> Cell:
-    """Clean accuracy on the images of a condition; the attack's caveats do not touch it."""
+def best_known_cell(condition: Condition, series: Series) -> Cell:
+    """Empty unless it is lower than the worst case. Its detail says what makes it so."""
+    seeds = condition.best_known.get(series, [])
+    if not (others := [record for known in seeds for record in known.records]):
+        return Cell()
+    ids = [result.id for result in condition.results[series]]
+    cell = averaged((100 * known.accuracy for known in seeds), records=ids)
+    broken_by = Counter[str]()
+    for known in seeds:
+        broken_by.update(known.broken_by)
+    (most, _), *rest = counts = broken_by.most_common()
+    images = counted(broken_by.total(), "image")
+    over = f" over {len(seeds)} seeds" if len(seeds) > 1 else ""
+    note = (
+        f"The suite's figure, less {images}{over} that other attacks broke: "
+        f"{', '.join(f'{name} {count}' for name, count in counts)}."
+    )
+    evidence = Evidence((*ids, *others), cell.evidence.values if cell.evidence else (), note)
+    detail = f"{most}{f' and {len(rest)} more' if rest else ''}: {images}"
+    cell = Cell(detail=detail, value=cell.value, evidence=evidence)
+    return with_interval(cell, condition.first.images)
+
+
+def clean_cell(condition: Condition, series: Series, among: Iterable[Condition] = ()) -> Cell:
+    """Clean accuracy on the images of a condition; the attack's caveats do not touch it. It is
+    read from the clean records `among` these, or else from the attack's own."""
+    attacked = condition.results.get(series, [])
+    seeds = {result.model for result in attacked}
+    for clean in among:
+        if clean.first.attack == CLEAN and clean.first.indices == condition.first.indices:
+            ours = [result for result in clean.results.get(series, []) if result.model in seeds]
+            if len(ours) == len(seeds):
+                cell = accuracy_cell(Condition(clean.first, {series: ours}), series)
+                return replace(cell, footnotes=tuple(f for f in cell.footnotes if f.disqualifies))
     cell = measured_cell(condition, series, lambda result: 100 * clean_accuracy(result))
     return with_interval(replace(cell, footnotes=()), condition.first.images)
 
@@ -87,8 +133,20 @@ def with_interval(cell: Cell, images: int) -> Cell:
     return replace(cell, interval=(100 * low, 100 * high))
 
 
+def about_series(series: Series) -> About:
+    return About(defense=(series.key,))
+
+
+def about_attack(method: str, suite: str | None, eps: float | None) -> About:
+    return About(attack=attack_names(method, suite), eps=() if eps is None else (budget(eps),))
+
+
+def about_condition(condition: Condition) -> About:
+    return about_attack(condition.first.method, condition.first.suite, condition.first.eps)
+
+
 def series_cell(series: Series) -> Cell:
-    return Cell(series.label, series.detail, style=series.style)
+    return Cell(series.label, series.detail, style=series.style, about=about_series(series))
 
 
 def count_cell(count: int) -> Cell:
@@ -104,8 +162,20 @@ def condition_cells(condition: Condition) -> list[Cell]:
     eps = "" if first.eps is None else budget(first.eps)
     if eps and first.norm == "l2":
         eps = f"{eps} {NORMS['l2']}"
-    name = Cell(first.attack, condition.detail)
+    name = Cell(first.attack, condition.detail, about=about_condition(condition))
     return [name, Cell(eps, value=first.eps), count_cell(first.images)]
+
+
+def is_repeat(condition: Condition, scope: Scope) -> bool:
+    """The worst case of one attack is that attack's own row again."""
+    first = condition.first
+    return any(
+        (other.first.attack, other.threat, other.first.indices)
+        == (first.suite, condition.threat, first.indices)
+        and other.first.settings == first.settings.get(other.first.method, {})
+        and other.results.keys() >= condition.results.keys()
+        for other in scope.conditions
+    )
 
 
 def scope_table(
@@ -120,24 +190,34 @@ def scope_table(
     common = [f"Models: {scope.shared}."] if scope.shared else []
     if any(cell.spread for row in rows for cell in row.cells):
         common.append(SEEDS_NOTE)
-    name, footnotes = f"{kind}-{scope.slug}", data_footnotes(scope.data)
-    return Table(name, caption, columns, rows, notes=[*common, *notes], footnotes=footnotes)
+    return Table(
+        f"{kind}-{scope.slug}",
+        caption,
+        columns,
+        rows,
+        notes=[*common, *notes],
+        footnotes=data_footnotes(scope.data),
+        about=About(dataset=(scope.slug,)),
+    )
 
 
-def vanilla_first(series: Iterable[Series]) -> list[Series]:
-    """All are read against vanilla, so it is the last that a crowded figure drops."""
-    return sorted(series, key=lambda each: each.label != "vanilla")
+def scope_figure(
+    scope: Scope, kind: str, caption: str, panels: Sequence[Panel], notes: Sequence[str] = ()
+) -> Figure:
+    """A figure about one scope. One without panels is left out of the report."""
+    footnotes, about = data_footnotes(scope.data), About(dataset=(scope.slug,))
+    return Figure(f"{kind}-{scope.slug}", caption, panels, notes, footnotes, about)
 
 
-def leading(series: Sequence[Series]) -> Sequence[Series]:
-    """As many as a plot can show, in their own order."""
-    kept = vanilla_first(series)[:MOST_CURVES]
-    return [each for each in series if each in kept]
-
-
-def leading_note(series: Sequence[Series]) -> list[str]:
-    return [f"A plot shows only {MOST_CURVES} defenses."] * (len(series) > MOST_CURVES)
-
-
-def anchor(result: Result) -> str:
-    return f"result-{result.id}"
+def series_curve(series: Series, x: Sequence[float], cells: Sequence[Cell]) -> Curve:
+    """The cells' values against x, with their intervals, caveats and evidence."""
+    return Curve(
+        series.name,
+        series.style,
+        x,
+        [cell.value or 0 for cell in cells],
+        [cell.interval for cell in cells if cell.interval],
+        footnotes=tuple(dict.fromkeys(footnote for cell in cells for footnote in cell.footnotes)),
+        about=about_series(series),
+        evidence=[cell.evidence for cell in cells],
+    )

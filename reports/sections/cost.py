@@ -1,24 +1,19 @@
 """What training cost, and how its loss fell."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from reports.analysis.grouping import Scope, Series
+import numpy as np
+
+from reports.analysis.grouping import Scope, Series, grouped
 from reports.analysis.statistics import mean
-from reports.model.figure import Curve, Figure, Plot, limited
+from reports.model.figure import Curve, Figure, Plot
 from reports.model.section import Section
-from reports.model.table import Cell, Row, Table
+from reports.model.table import Cell, Evidence, Row, Table
 from reports.records import Training
-from reports.sections.cells import (
-    averaged,
-    data_footnotes,
-    leading,
-    leading_note,
-    scope_table,
-    series_cell,
-)
-from reports.text import one_line
+from reports.sections.cells import about_series, averaged, scope_figure, scope_table, series_cell
+from reports.text import budget, counted, one_line
 
-PANELS = 4
 COSTS: dict[str, tuple[Callable[[Training], float], int]] = {
     "Epochs": (lambda cost: cost.epochs, 0),
     "Steps": (lambda cost: cost.steps, 0),
@@ -34,9 +29,9 @@ def section(scopes: Sequence[Scope]) -> Section:
         "Times and steps are sums over the members. The total and the time per epoch include what "
         "a defense needs first, such as a surrogate or a warm start, even if others shared it."
     )
-    tables = [table for scope in scopes if (table := _cost_table(scope)).rows]
-    figures = limited([_loss_figure(scope) for scope in scopes], PANELS)
-    return Section("training", "Training and cost", intro, [*tables, *figures])
+    parts = _cost_table, _monitored_figure, _loss_figure
+    items = [make(scope) for scope in scopes for make in parts]
+    return Section("training", "Training and cost", intro, items, view="Training")
 
 
 def _trainings(series: Series) -> list[Training]:
@@ -50,13 +45,13 @@ def _cost_table(scope: Scope) -> Table:
     mixed = len(everywhere) > 1
     rows = []
     for series, names in zip(trained, hardware, strict=True):
-        cells = [averaged(map(read, _trainings(series)), digits) for read, digits in COSTS.values()]
+        ids = [model.id for model in series.models if model.training]
+        cells = [averaged(map(read, _trainings(series)), n, ids) for read, n in COSTS.values()]
         # Seeds train for the same number of epochs, so an error of zero would only be clutter.
-        cells = [
-            cell if cell.error else Cell(value=cell.value, digits=cell.digits) for cell in cells
-        ]
-        rows.append(Row([series_cell(series), *cells, *[Cell("; ".join(names))] * mixed]))
-    columns = [Cell(name) for name in ("Defense", *COSTS, *["Hardware"] * mixed)]
+        cells = [cell if cell.error else replace(cell, error=None) for cell in cells]
+        cells += [Cell("; ".join(names))] if mixed else []
+        rows.append(Row([series_cell(series), *cells]))
+    columns = [Cell(name) for name in ("Defense", *COSTS)] + ([Cell("Hardware")] if mixed else [])
     note = (
         "Times on different hardware do not compare."
         if mixed
@@ -66,17 +61,45 @@ def _cost_table(scope: Scope) -> Table:
     return scope_table(scope, "cost", caption, columns, rows, [note])
 
 
+def _monitored_figure(scope: Scope) -> Figure:
+    """A panel for each model, since overfitting is a small fall that a crowd would hide."""
+    panels = []
+    for series in scope.series:
+        runs = [run for cost in _trainings(series) for run in cost.monitored if run.epochs]
+        protocols = grouped(runs, lambda run: (run.eps, run.images, tuple(run.epochs)))
+        for (eps, images, epochs), alike in protocols.items():
+            clean, robust = (
+                replace(_by_epoch(series, (100 * np.array(shares)).tolist()), x=epochs)
+                for shares in ([run.clean for run in alike], [run.robust for run in alike])
+            )
+            best = int(np.argmax(robust.y))
+            labels = [f"best {y:.1f}" if i == best else "" for i, y in enumerate(robust.y)]
+            labels[-1] = labels[-1] or f"last {robust.y[-1]:.1f}"
+            curves = [replace(robust, point_labels=labels), replace(clean, dotted=True)]
+            title = f"{series.name}, ε = {budget(eps)}, {counted(images, 'image')}"
+            panels.append(Plot(title, "Epoch", "Accuracy (%)", curves, about=about_series(series)))
+    note = (
+        "Means over members and seeds. The dotted line is clean, and the other is under a short "
+        "PGD, which is no worst case. Where that one falls from its best, the model overfits."
+    )
+    caption = f"Accuracy on held-out images of {scope.name} during training."
+    return scope_figure(scope, "monitored", caption, panels, [note])
+
+
 def _loss_figure(scope: Scope) -> Figure:
-    curves = []
-    for series in leading(scope.series):
-        losses = [curve for training in _trainings(series) for curve in training.loss_curves]
-        if means := [mean(epoch) for epoch in zip(*losses, strict=False)]:
-            curves.append(Curve(series.name, series.style, list(range(1, len(means) + 1)), means))
+    curves = [
+        _by_epoch(series, [curve for cost in _trainings(series) for curve in cost.loss_curves])
+        for series in scope.series
+    ]
+    curves = [curve for curve in curves if curve.x]
     note = "Means over members and seeds. Each defense has its own loss, so levels do not compare."
-    return Figure(
-        f"loss-{scope.slug}",
-        f"Training loss on {scope.name}.",
-        [Plot("", "Epoch", "Loss", curves)] if curves else [],
-        [note, *leading_note(scope.series)],
-        data_footnotes(scope.data),
+    panels = [Plot("", "Epoch", "Loss", curves)] if curves else []
+    return scope_figure(scope, "loss", f"Training loss on {scope.name}.", panels, [note])
+
+
+def _by_epoch(series: Series, runs: Sequence[Sequence[float]]) -> Curve:
+    means = [mean(epoch) for epoch in zip(*runs, strict=False)]
+    epochs, evidence = list(range(1, len(means) + 1)), Evidence(tuple(m.id for m in series.models))
+    return Curve(
+        series.name, series.style, epochs, means, about=about_series(series), evidence=[evidence]
     )

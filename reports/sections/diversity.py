@@ -1,28 +1,29 @@
 """How alike an ensemble's members are."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from reports.analysis.grouping import Scope, Series, grouped
 from reports.analysis.statistics import mean
-from reports.model.figure import Figure, HeatMap, limited
+from reports.model.figure import Figure, HeatMap
 from reports.model.section import Section
-from reports.model.table import Cell, Row, Table
-from reports.records import CLEAN, Result, TransferMatrix
+from reports.model.table import Cell, Evidence, Row, Table
+from reports.records import CLEAN, TRANSFER_MATRIX, Model, Result, TransferMatrix
 from reports.sections.cells import (
+    about_attack,
     accuracy_cell,
-    averaged,
-    data_footnotes,
     measured_cell,
+    model_cell,
     result_footnotes,
+    scope_figure,
     scope_table,
     series_cell,
-    vanilla_first,
 )
 from reports.text import NORMS, budget, counted, flattened
 
-PANELS = 24
 MEASURES = {
     "Confidence": "confidence",
     "Gradient cosine": "gradient_cosine",
@@ -35,14 +36,16 @@ def section(scopes: Sequence[Scope]) -> Section:
         "Diverse members have input gradients that point in different directions, and are not "
         "fooled by each other's adversarial images. That alone does not make an ensemble robust."
     )
-    tables = [table for scope in scopes if (table := _members_table(scope)).rows]
-    figures = limited([transfer_figure(scope) for scope in scopes], PANELS)
-    return Section("members", "Members", intro, [*tables, *figures])
+    items = [make(scope) for scope in scopes for make in (_members_table, transfer_figure)]
+    return Section("members", "Members", intro, items)
 
 
 def _members_table(scope: Scope) -> Table:
     def member_accuracy(result: Result) -> float | None:
         return 100 * mean(result.member_correct) / result.images if result.member_correct else None
+
+    def measure(key: str, model: Model) -> float | None:
+        return model.measures.get(key)
 
     rows = []
     for series in (each for each in scope.series if each.first.members > 1):
@@ -53,9 +56,7 @@ def _members_table(scope: Scope) -> Table:
                 accuracy_cell(clean[0], series),
                 measured_cell(clean[0], series, member_accuracy),
             ]
-        cells += [
-            averaged((m.measures.get(key) for m in series.models), 3) for key in MEASURES.values()
-        ]
+        cells += [model_cell(series, partial(measure, key), 3) for key in MEASURES.values()]
         rows.append(Row([series_cell(series), *cells]))
     columns = [Cell(name) for name in ("Defense", "Ensemble (%)", "Mean member (%)", *MEASURES)]
     caption = f"The members on clean images of {scope.name}."
@@ -68,34 +69,38 @@ def _members_table(scope: Scope) -> Table:
 
 def transfer_figure(scope: Scope) -> Figure:
     maps = []
-    for series in vanilla_first(scope.matrices):
+    for series in scope.matrices:
         # Without an image that every member gets right there is no rate to draw.
         measured = sorted((m for m in scope.matrices[series] if m.attacked), key=lambda m: m.eps)
-        maps += [(series, seeds) for seeds in grouped(measured, _protocol).values()]
-    protocols = {_protocol(seeds[0]) for _, seeds in maps}
+        maps += [(series, *alike) for alike in _by_protocol(measured).items()]
+    protocols = {protocol for _, protocol, _ in maps}
     common = f" ({protocols.pop()})" if len(protocols) == 1 else ""
-    return Figure(
-        f"transfer-{scope.slug}",
+    return scope_figure(
+        scope,
+        "transfer",
         f"Accuracy (%) of each member under PGD on another, on {scope.name}{common}.",
         [
-            heat_map(
-                series.name if common else f"{series.name}: {_protocol(seeds[0])}", series, seeds
-            )
-            for series, seeds in maps
+            heat_map(series.name if common else f"{series.name}: {protocol}", series, seeds)
+            for series, protocol, seeds in maps
         ],
         ["Only images that every member gets right are attacked. Lighter cells transfer less."],
-        data_footnotes(scope.data),
     )
 
 
 def heat_map(title: str, series: Series, seeds: Sequence[TransferMatrix]) -> HeatMap:
     accuracy = np.mean([1 - np.array(m.fooled) / m.attacked for m in seeds], axis=0)
     values = (100 * accuracy).round(6).tolist()
-    return HeatMap(
-        title, "Tested on member", "Made on member", values, result_footnotes(series, seeds)
-    )
+    about = replace(about_attack(TRANSFER_MATRIX, None, seeds[0].eps), defense=(series.key,))
+    labels, footnotes = ("Tested on member", "Made on member"), result_footnotes(series, seeds)
+    return HeatMap(title, *labels, values, footnotes, about, Evidence(tuple(m.id for m in seeds)))
 
 
-def _protocol(matrix: TransferMatrix) -> str:
-    facts = [f"{NORMS[matrix.norm]} ε = {budget(matrix.eps)}", counted(matrix.images, "image")]
-    return ", ".join([*facts, *flattened(matrix.settings).values()])
+def _by_protocol(matrices: Sequence[TransferMatrix]) -> dict[str, list[TransferMatrix]]:
+    several_revisions = len({matrix.revision for matrix in matrices if matrix.revision}) > 1
+
+    def protocol(matrix: TransferMatrix) -> str:
+        facts = [f"{NORMS[matrix.norm]} ε = {budget(matrix.eps)}", counted(matrix.images, "image")]
+        facts += [f"revision {matrix.revision[:6]}"] if several_revisions else []
+        return ", ".join([*facts, *flattened(matrix.settings).values()])
+
+    return grouped(matrices, protocol)

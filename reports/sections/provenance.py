@@ -1,43 +1,27 @@
 """Where every number comes from: settings, versions, hardware and the command."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from reports.analysis.grouping import Scope, Series
-from reports.model.section import Section
-from reports.model.table import Cell, Row, Table
-from reports.records import Measurement, Model, Provenance
-from reports.sections.cells import (
-    CONDITION_COLUMNS,
-    anchor,
-    condition_cells,
-    count_cell,
-    data_footnotes,
-    record_footnotes,
-    series_cell,
-)
-from reports.text import assignments, budget, flattened
+from reports.model.section import PAPER, Section
+from reports.model.table import About, Cell, Row, Table
+from reports.records import TRANSFER_MATRIX, Model, Provenance
+from reports.sections.cells import about_attack, count_cell, data_footnotes, series_cell
+from reports.text import assignments
 
 Machines = dict[tuple[str, str], int]
 
 
 def section(scopes: Sequence[Scope]) -> Section:
-    intro = (
-        "On the page, each accuracy links to its record, with the command that makes it again. "
-        "The file results.csv holds the same for every result."
-    )
+    intro = "The file results.csv has every result, with the command that makes it again."
     machines: Machines = {}
     tables = [_data_table(scopes)]
     for scope in scopes:
-        tables += [
-            _model_table(scope, machines),
-            _attack_table(scope),
-            _record_table(scope, machines),
-        ]
+        tables += [_model_table(scope, machines), _attack_table(scope)]
     rows = [Row([Cell(f"M{n}"), *map(Cell, machine)]) for machine, n in machines.items()]
     columns = [Cell("Machine"), Cell("Hardware"), Cell("Versions")]
     tables.insert(1, Table("machines", "Hardware and software.", columns, rows, prose=True))
-    return Section("provenance", "Provenance", intro, [table for table in tables if table.rows])
+    return Section("provenance", "Provenance", intro, tables, view=PAPER)
 
 
 def _machine(provenance: Provenance, machines: Machines) -> str:
@@ -51,7 +35,7 @@ def _data_table(scopes: Sequence[Scope]) -> Table:
         data = scope.data
         texts = [data.split, "yes" if data.official else "no", "×".join(map(str, data.shape))]
         counts = map(count_cell, (len(data.class_names), data.train_images, data.test_images))
-        name = Cell(scope.name, footnotes=data_footnotes(data))
+        name = Cell(scope.name, footnotes=data_footnotes(data), about=About(dataset=(scope.slug,)))
         rows.append(Row([name, *map(Cell, texts), *counts, Cell(data.fingerprint[:16])]))
     headers = "Dataset", "Split", "Official", "Shape", "Classes", "Train", "Test", "Fingerprint"
     return Table("datasets", "The data.", [Cell(header) for header in headers], rows)
@@ -72,52 +56,22 @@ def _model_table(scope: Scope, machines: Machines) -> Table:
         recipe = assignments(model.training.recipe) if model.training else "not trained here"
         texts = description(series, model), assignments(model.settings), recipe
         rows.append(Row([series_cell(series), *map(Cell, texts)]))
-    columns = [Cell(header) for header in ("Defense", "Model", "Settings", "Training")]
-    caption = f"The models on {scope.name}."
-    return Table(f"models-{scope.slug}", caption, columns, rows, prose=True, folded=True)
+    return _folded(scope, "models", ("Defense", "Model", "Settings", "Training"), rows)
 
 
 def _attack_table(scope: Scope) -> Table:
-    firsts = [(condition.name, condition.first) for condition in scope.conditions]
-    settings = dict.fromkeys((name, assignments(first.settings)) for name, first in firsts)
-    for matrices in scope.matrices.values():
-        settings |= dict.fromkeys(("transfer matrix", assignments(m.settings)) for m in matrices)
-    rows = [Row([Cell(name), Cell(text)]) for name, text in settings if text]
-    caption = f"The attacks on {scope.name}."
-    columns = [Cell("Attack"), Cell("Settings")]
-    return Table(f"attacks-{scope.slug}", caption, columns, rows, prose=True, folded=True)
+    settings = {
+        (c.name, assignments(c.first.settings)): about_attack(c.first.method, c.first.suite, None)
+        for c in scope.conditions
+    }
+    for matrix in (matrix for matrices in scope.matrices.values() for matrix in matrices):
+        about = about_attack(TRANSFER_MATRIX, None, None)
+        settings[TRANSFER_MATRIX, assignments(matrix.settings)] = about
+    rows = [Row([Cell(name, about=a), Cell(text)]) for (name, text), a in settings.items() if text]
+    return _folded(scope, "attacks", ("Attack", "Settings"), rows)
 
 
-def _record_table(scope: Scope, machines: Machines) -> Table:
-    def origin(record: Measurement) -> list[Cell]:
-        return [
-            Cell(value=record.seconds),
-            Cell(_machine(record.provenance, machines)),
-            Cell(f"{record.provenance.created:%Y-%m-%d}"),
-            Cell(record.command),
-        ]
-
-    rows = []
-    for series in scope.series:
-        name, models = series_cell(series), {model.id: model for model in series.models}
-        seeds = {key: Cell(str(model.seed), value=model.seed) for key, model in models.items()}
-        for condition in scope.conditions:
-            for result in condition.results.get(series, []):
-                footnotes = record_footnotes([models[result.model]], [result])
-                correct = replace(count_cell(result.correct), footnotes=footnotes)
-                cells = [name, seeds[result.model], *condition_cells(condition), correct]
-                rows.append(Row(cells + origin(result), anchor=anchor(result)))
-        for matrix in scope.matrices.get(series, []):
-            attack = Cell("transfer matrix", ", ".join(flattened(matrix.changed).values()))
-            threat = [Cell(budget(matrix.eps), value=matrix.eps), count_cell(matrix.images)]
-            rows.append(Row([name, seeds[matrix.model], attack, *threat, Cell(), *origin(matrix)]))
-    last = map(Cell, ("Correct", "Seconds", "Machine", "Date", "Command"))
-    return Table(
-        f"records-{scope.slug}",
-        f"Every record on {scope.name}, and its command.",
-        [Cell("Defense"), Cell("Seed"), *CONDITION_COLUMNS, *last],
-        rows,
-        footnotes=data_footnotes(scope.data),
-        folded=True,
-        page_only=True,
-    )
+def _folded(scope: Scope, kind: str, headers: Sequence[str], rows: Sequence[Row]) -> Table:
+    name, caption = f"{kind}-{scope.slug}", f"The {kind} on {scope.name}."
+    columns, about = list(map(Cell, headers)), About(dataset=(scope.slug,))
+    return Table(name, caption, columns, rows, prose=True, folded=True, about=about)

@@ -2,144 +2,171 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
-from reports.analysis.grouping import Condition, Scope, Series
+from reports.analysis.grouping import Condition, Scope, Series, under_their_defense
 from reports.analysis.statistics import PairedTest, compare
-from reports.model.figure import Curve, Figure, Plot, limited
-from reports.model.section import Section
-from reports.model.table import Cell, Row, Table, best_in_bold
+from reports.model.figure import Figure, Plot
+from reports.model.section import BEST, Section
+from reports.model.table import About, Cell, Footnote, Gap, Ranking, Row, Table, best_in_bold
 from reports.sections.cells import (
+    UNDERCUT,
+    about_condition,
     accuracy_cell,
+    best_known_cell,
     clean_cell,
     count_cell,
-    data_footnotes,
-    leading,
-    leading_note,
+    scope_figure,
     scope_table,
     series_cell,
+    series_curve,
 )
-from reports.text import budget, counted, file_names
+from reports.sections.terms import in_levels, terms_table
+from reports.text import budget, counted
 
-PANELS, FIGURES, OPEN_TABLES = 12, 6, 4
-INTRO = (
-    "The worst case counts the images that survive every attack of a suite. Only results of the "
-    "same suite, budget and images are ranked together. A stronger attack can only lower it."
-)
+NOTHING = "Only a worst case is ranked, and none is here. To get one: bench run --attack fast"
 CLEAN_NOTE = "Clean accuracy is on the same images."
 GAP_NOTE = "Gaps are in points, from a paired test; p ≥ 0.05 counts as within noise."
+VARIANT_NOTE = "Variants follow their defense, and take no rank."
+ONE_SEED = Footnote(
+    "°", "one seed", "a side was trained once, so the gap is between weights, and not methods."
+)
 
 
 def section(scopes: Sequence[Scope]) -> Section:
-    ranked = [scope for scope in scopes if scope.rankings]
-    figures = limited([_tradeoff_figure(scope) for scope in ranked], PANELS, FIGURES)
-    items: list[Table | Figure] = []
-    for place, scope in enumerate(ranked):
-        first, *others = ranking_tables(scope)
-        items += [first, *figures[place : place + 1]]
-        items += [replace(table, folded=len(others) >= OPEN_TABLES) for table in others]
-    messages = [_verdict(scope, scope.rankings[0]) for scope in ranked] or [
-        "There is no worst case to rank yet. Run a bounded attack, as in: bench run --attack pgd"
+    items = [
+        item
+        for scope in scopes
+        if scope.rankings
+        for item in (*ranking_tables(scope), _tradeoff_figure(scope), terms_table(scope))
     ]
-    return Section("ranking", "Ranking", INTRO, items, messages)
+    return Section("ranking", "Ranking", "", items, view=BEST, otherwise=NOTHING)
 
 
 def ranking_tables(scope: Scope, *, brief: bool = False) -> list[Table]:
     """One for each worst case. A brief one has only the columns that fit a terminal."""
-    rankings = scope.rankings
-    firsts = [condition.first for condition in rankings]
-    wishes = [f"{first.norm}-{budget(first.eps or 0)}-{first.suite}" for first in firsts]
-    identities = [(f.suite, f.revision, f.eps, f.settings, f.indices) for f in firsts]
-    names = file_names(wishes, identities)
-    return [
-        replace(_ranking_table(scope, condition, brief), name=f"ranking-{scope.slug}-{name}")
-        for name, condition in zip(names, rankings, strict=True)
-    ]
+    return [_ranking_table(scope, condition, brief) for condition in scope.rankings]
 
 
 def _ranking_table(scope: Scope, condition: Condition, brief: bool) -> Table:
-    ranked = condition.ranked()
-    scores = [condition.accuracy(series) for series in ranked]
-    worst = [accuracy_cell(condition, series) for series in ranked]
+    ranked, ranking = condition.ranked(), _ranking(scope, condition)
+    heads = [series for series in ranked if series.parent not in ranked]
+    listed = under_their_defense(ranked, list(condition.results))
+    listed += [series for series in condition.results if series not in ranked]
+    scores = [condition.accuracy(series) for series in heads]
+    ranks = {s: count_cell(scores.index(score) + 1) for s, score in zip(heads, scores, strict=True)}
+    gaps = ranking.gaps[heads[0].key] if heads else {}
+    worst = [accuracy_cell(condition, series) for series in listed]
     columns = {
-        "#": [count_cell(scores.index(score) + 1) for score in scores],
-        "Defense": [series_cell(series) for series in ranked],
+        "#": [ranks.get(series, Cell()) for series in listed],
+        "Defense": [series_cell(series) for series in listed],
         "Worst case": best_in_bold(worst),
-        "95% interval": [
-            Cell(interval=cell.interval, style=s.style)
-            for cell, s in zip(worst, ranked, strict=True)
-        ],
-        "Clean": best_in_bold([clean_cell(condition, series) for series in ranked]),
+        "Best known": [best_known_cell(condition, series) for series in listed],
+        "95% interval": [Cell(interval=cell.interval, evidence=cell.evidence) for cell in worst],
+        "Clean": best_in_bold([clean_cell(condition, s, scope.conditions) for s in listed]),
+        "Gap to first": [gaps[s.key].cell if s.key in gaps else Cell() for s in listed],
+        "Seeds": [] if brief else [count_cell(len(condition.results[s])) for s in listed],
     }
-    if len(ranked) > 1:
-        columns["Gap to first"] = [Cell(), *(_gap(condition, s, ranked[0]) for s in ranked[1:])]
-    if len(ranked) > 2 and not brief:
-        pairs = zip(ranked[1:], ranked, strict=False)
-        columns["Gap to previous"] = [Cell(), *(_gap(condition, *pair) for pair in pairs)]
-    if not brief and any(len(results) > 1 for results in condition.results.values()):
-        columns["Seeds"] = [count_cell(len(condition.results[series])) for series in ranked]
+    columns = {
+        name: cells for name, cells in columns.items() if name == "#" or any(map(str, cells))
+    }
+    rows = [
+        Row(cells, indented=series in ranked and series not in heads)
+        for series, cells in zip(listed, zip(*columns.values(), strict=True), strict=True)
+    ]
+    notes = [CLEAN_NOTE, GAP_NOTE] if gaps else [CLEAN_NOTE]
+    notes += [VARIANT_NOTE] if len(heads) < len(ranked) else []
     caption = (
         f"Worst-case accuracy (%) on {counted(condition.first.images, 'image')} of {scope.name} "
         f"at {condition.threat}, under {condition.detail}."
     )
-    rows = [Row(cells) for cells in zip(*columns.values(), strict=True)]
-    notes = [CLEAN_NOTE] + [GAP_NOTE] * (len(ranked) > 1)
     table = scope_table(scope, "ranking", caption, list(map(Cell, columns)), rows, notes)
-    return replace(table, row_headers=2)
+    return replace(
+        table,
+        name=f"{table.name}-{scope.rankings[condition]}",
+        row_headers=2,
+        about=replace(_about(scope, condition), dataset=(scope.slug,)),
+        ranking=ranking,
+    )
+
+
+def _about(scope: Scope, condition: Condition) -> About:
+    return replace(about_condition(condition), ranking=(scope.rankings[condition],))
+
+
+def _ranking(scope: Scope, condition: Condition) -> Ranking:
+    ranked = condition.ranked()
+    gaps: dict[str, dict[str, Gap]] = {series.key: {} for series in ranked}
+    for better, worse in combinations(ranked, 2):
+        sides = condition.results[better], condition.results[worse]
+        test, one_seed = compare(*sides), min(map(len, sides)) == 1
+        gaps[better.key][worse.key] = _gap(-test.difference, test, one_seed)
+        if better.parent:  # A variant may beat the first of the defenses.
+            gaps[worse.key][better.key] = _gap(test.difference, test, one_seed)
+    return Ranking(
+        scores={series.key: condition.accuracy(series) for series in ranked},
+        names={series.key: series.name for series in ranked},
+        parents={series.key: series.parent.key for series in ranked if series.parent},
+        leads={series.key: _lead(scope, condition, series) for series in ranked},
+        gaps=gaps,
+    )
+
+
+def _gap(difference: float, test: PairedTest, one_seed: bool) -> Gap:
+    points = round(100 * difference, 9) + 0.0
+    p = "p < 0.001" if test.p < 0.001 else f"p = {test.p:.3f}"
+    if points == 0:
+        sentence = "It is level with {name}."
+    else:
+        ahead = "It is {points} points ahead of the next, {name}"
+        sentence = ahead if points < 0 else "A variant, {name}, keeps {points} points more"
+        sentence += (
+            ", which is within noise."
+            if test.within_noise
+            else ", which is more than noise ({remark})."
+        )
+    if one_seed and points:
+        sentence += " That gap rests on one seed."
+    detail, footnotes = "within noise" if test.within_noise else p, (ONE_SEED,) if one_seed else ()
+    return Gap(Cell(value=points, detail=detail, footnotes=footnotes), sentence)
+
+
+def _lead(scope: Scope, condition: Condition, series: Series) -> str:
+    first, worst = condition.first, accuracy_cell(condition, series)
+    eps, clean = first.eps or 0, clean_cell(condition, series, scope.conditions)
+    levels = "" if first.norm == "l2" or "/" in budget(eps) else f" ({in_levels(eps)})"
+    images = "held-out training images" if scope.data.split == "val" else "images"
+    text = (
+        f"On {first.images:,} {images} of {scope.name}, {series.name} keeps {worst.main}% under "
+        f"attack at {condition.threat}{levels}, and gets {clean.main}% clean."
+    )
+    if (known := best_known_cell(condition, series)).number:
+        text += f" Its best known figure is {known.main}%{known.aside}."
+    if caveats := [footnote.name for footnote in worst.footnotes if footnote != UNDERCUT]:
+        text += f" Caveats: {', '.join(caveats)}."
+    return text
 
 
 def _tradeoff_figure(scope: Scope) -> Figure:
-    panels = [
-        Plot(
+    panels = []
+    for condition in scope.rankings:
+        points = []
+        for series in (each for each in scope.series if each in condition.ranked()):
+            clean = clean_cell(condition, series, scope.conditions).value or 0
+            points.append(series_curve(series, [clean], [accuracy_cell(condition, series)]))
+        plot = Plot(
             f"{condition.detail}, {condition.threat}, {counted(condition.first.images, 'image')}",
             "Clean accuracy (%)",
             "Worst-case accuracy (%)",
-            [_point(condition, series) for series in leading(condition.ranked())],
-            from_zero=True,
-            least_x_span=10,
+            points,
+            least_x_span=5,
+            frontier=True,
+            about=_about(scope, condition),
         )
-        for condition in scope.rankings
-    ]
+        panels += [plot] if points else []
+    note = (
+        "Up and to the right is better. Bars are 95% intervals. The line is the frontier: it joins "
+        "the models that no other beats on both counts."
+    )
     caption = f"Clean against worst-case accuracy on {scope.name}."
-    notes = ["Up and to the right is better. Bars are 95% intervals.", *leading_note(scope.series)]
-    return Figure(f"tradeoff-{scope.slug}", caption, panels, notes, data_footnotes(scope.data))
-
-
-def _point(condition: Condition, series: Series) -> Curve:
-    clean, worst = clean_cell(condition, series), accuracy_cell(condition, series)
-    x, y, bars = [clean.value or 0], [worst.value or 0], [worst.interval or (0, 0)]
-    return Curve(series.name, series.style, x, y, bars, footnotes=worst.footnotes)
-
-
-def _gap(condition: Condition, series: Series, other: Series) -> Cell:
-    comparison = compare(condition.results[series], condition.results[other])
-    detail = "within noise" if comparison.within_noise else _p_value(comparison)
-    return Cell(value=round(100 * comparison.difference, 9) + 0.0, detail=detail)
-
-
-def _p_value(comparison: PairedTest) -> str:
-    return "p < 0.001" if comparison.p < 0.001 else f"p = {comparison.p:.3f}"
-
-
-def _verdict(scope: Scope, condition: Condition) -> str:
-    """A ranking in a sentence or two, with its caveats."""
-    best, *others = condition.ranked()
-    cell = accuracy_cell(condition, best)
-    text = (
-        f"On {counted(condition.first.images, 'image')} of {scope.name} at {condition.threat}, "
-        f"{best.name} keeps {cell.main}% in the worst case ({condition.detail})"
-    )
-    if others:
-        lead = compare(condition.results[best], condition.results[others[0]])
-        gap = f"{100 * lead.difference:.1f} points ahead of"
-        tied = condition.accuracy(best) == condition.accuracy(others[0])
-        text += f", {'level with' if tied else gap} {others[0].name}"
-        if not tied:
-            text += f": {'within' if lead.within_noise else 'more than'} noise ({_p_value(lead)})"
-    compared = [accuracy_cell(condition, series) for series in (best, *others[:1])]
-    footnotes = dict.fromkeys(
-        [*data_footnotes(scope.data), *(m for c in compared for m in c.footnotes)]
-    )
-    caveats = (
-        f" Caveats: {', '.join(footnote.name for footnote in footnotes)}." if footnotes else ""
-    )
-    return f"{text}.{caveats}"
+    return scope_figure(scope, "tradeoff", caption, panels, [note])

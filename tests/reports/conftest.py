@@ -12,6 +12,7 @@ from tests.reports.factory import (
     FOREIGN,
     make_data,
     make_model,
+    make_result,
     make_run,
     write_store,
 )
@@ -30,6 +31,9 @@ def report(tmp_path_factory):
         *make_run(make_model("vanilla", data=data), 0.2),
         *make_run(make_model("fdt-hybrid", 0, data=data), 0.5),
         *make_run(make_model("fdt-hybrid", 1, data=data), 0.5),
+        *make_run(make_model("fdt-hybrid", label="no allocation", data=data), 0.45),
+        other := make_model(training=None, members=1, data=make_data(split="val")),
+        make_result(other, "clean"),
         *make_run(make_model("mine", label=AWKWARD, data=data, flags=[FLAG]), 0.4, shortened=True),
         *make_run(make_model("theirs", label=FOREIGN, data=data, citations=[CITATION]), 0.3),
     ]

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from reports.build import add_sections
+from reports.formats.folder import ReportFolder
 from reports.model.palette import BUILT_IN
 from reports.records import Data, Flag, Model, Provenance, Result, Training, TransferMatrix
 from reports.records.collection import Collection
@@ -158,6 +160,12 @@ def write_store(root, *records):
     return store
 
 
+def write_sections(folder, *sections):
+    output = ReportFolder(folder)
+    add_sections(output, sections, Collection())
+    output.save(print)
+
+
 def make_run(model, strength=0.5, images=200, budgets=(0.01, 0.02), **changes):
     """A model with all that a run measures. `strength` is about its accuracy at the first ε."""
     rng = np.random.default_rng(int(model.id, 16))
@@ -174,8 +182,8 @@ def make_run(model, strength=0.5, images=200, budgets=(0.01, 0.02), **changes):
         for attack, factor in attacks.items():
             level = factor * strength / step
             records.append(make_result(model, attack, outcomes(level), eps=eps, **changes))
-    for attack in ("autoattack", "spsa"):
-        few = outcomes(1.05 * strength, images // 4)
+    for attack, factor in (("autoattack", 1.05), ("spsa", 1.4)):
+        few = outcomes(factor * strength, images // 4)
         records.append(make_result(model, attack, few, eps=budgets[0], **changes))
     return records
 

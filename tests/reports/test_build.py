@@ -12,14 +12,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from reports.analysis.grouping import series_of
-from reports.build import write_report, write_sections
+from reports.build import write_report
 from reports.formats.bibtex import bibliography
-from reports.model.figure import Curve, Figure, Plot, limited, spectrum
+from reports.model.figure import Curve, Figure, Plot, sheets, spectrum
 from reports.model.palette import BUILT_IN, style_of
 from reports.model.section import Section
 from reports.records.collection import Collection
 from reports.records.sealed import write_bytes
-from reports.sections.cells import leading
 from tests.reports.factory import (
     AWKWARD,
     FOREIGN,
@@ -27,6 +26,7 @@ from tests.reports.factory import (
     make_data,
     make_model,
     make_result,
+    write_sections,
     write_store,
 )
 
@@ -69,7 +69,7 @@ def test_csv_has_plain_numbers_and_no_formula(report):
 
 
 def test_every_file_with_measurements_marks_the_data(report, run_program):
-    settings = ("models-", "attacks-")
+    settings = ("models-", "attacks-", "terms-")
     paths = [path for path in report.glob("*-svhn-val*") if not path.name.startswith(settings)]
     assert {path.suffix for path in paths} == {".tex", ".md", ".csv", ".pdf"}
     for path in paths:
@@ -110,7 +110,7 @@ def test_the_same_report_again_needs_neither_torch_nor_matplotlib(report, tmp_pa
 
 def test_a_figure_is_drawn_again_when_its_data_changes_or_its_copy_is_damaged(tmp_path):
     def drawn(plot):
-        write_sections(Collection(), tmp_path, [Section("s", "S", "", [Figure("f", "", [plot])])])
+        write_sections(tmp_path, Section("s", "S", "", [Figure("f", "", [plot])]))
         return (tmp_path / "f.pdf").read_bytes()
 
     first = drawn(PLOT)
@@ -118,7 +118,7 @@ def test_a_figure_is_drawn_again_when_its_data_changes_or_its_copy_is_damaged(tm
         path.write_text("damaged")
     assert drawn(PLOT) == first
     assert drawn(replace(PLOT, curves=[replace(PLOT.curves[0], y=[1, 3])])) != first
-    assert len(list((tmp_path / ".drawings").iterdir())) == 2
+    assert len(list((tmp_path / ".drawings").iterdir())) == 1
 
 
 def test_stale_files_go_and_the_users_stay(tmp_path):
@@ -161,7 +161,7 @@ def test_damaged_records_are_named_and_damaged_samples_are_passed_over(tmp_path)
     (store.samples / f"{result.id}.npz").write_bytes(b"PK\x03\x04")
     page = write_report(Collection.load([tmp_path]), store.report).read_text(encoding="utf-8")
     assert "cut.json" in page
-    assert "Sample images" not in page
+    assert "samples-cifar10" not in page
 
 
 def test_the_bibliography_has_what_was_used_once():
@@ -175,12 +175,12 @@ def test_the_bibliography_has_what_was_used_once():
     assert keys("pgd", []) == ["fdtbench", "nicolae2018adversarial"]
 
 
-def test_panels_are_shared_evenly_and_the_cut_is_noted():
-    small, large = limited(
-        [Figure("a", "", [PLOT]), Figure("b", "", []), Figure("c", "", [PLOT] * 9)], 5
-    )
-    assert (len(small.panels), small.notes) == (1, [])
-    assert (len(large.panels), large.notes) == (4, ["The first 4 of 9 panels are drawn."])
+def test_a_long_figure_goes_on_several_sheets_and_names_what_is_left_out():
+    panels = [replace(PLOT, title=f"panel {number}") for number in range(50)]
+    assert [len(sheet.panels) for sheet in sheets(Figure("f", "", panels[:25]))] == [12, 12, 1]
+    *_, last = sheets(Figure("f", "", panels))
+    assert last.name == "f-part4"
+    assert last.notes[0].startswith("2 more panels, from “panel 48” on")
 
 
 def test_the_spectrum_of_a_wave_is_its_two_frequencies():
@@ -188,17 +188,12 @@ def test_the_spectrum_of_a_wave_is_its_two_frequencies():
     assert np.argwhere(spectrum(wave)[0] > 0.01).tolist() == [[8, 5], [8, 11]]
 
 
-def test_a_crowded_plot_keeps_vanilla_and_a_defense_keeps_its_marker():
-    variants = [
-        make_model(label=f"a{n}", defense="adp", series=f"s{n}", id=f"m{n}") for n in range(15)
-    ]
-    plain = [
-        make_model(label=name, defense=name, series=name, id=name) for name in ("adp", "vanilla")
-    ]
-    series = series_of([*variants, *plain])
+def test_a_defense_keeps_its_style_and_no_two_series_share_one():
+    variants = [make_model("adp", label=f"a{number}") for number in range(15)]
+    series = series_of([*variants, make_model("adp"), make_model("vanilla")])
     assert {each.label: each.style for each in series}["adp"] == BUILT_IN["adp"]
-    shown = leading(series[::-1])
-    assert (len(shown), shown[-1].label) == (14, "vanilla")
+    assert len({each.style for each in series}) == 17
+    assert len({each.style.colour for each in series}) > 10
 
 
 def test_a_folder_with_someones_own_report_keeps_it(tmp_path):
@@ -243,4 +238,4 @@ def test_names_that_are_not_utf8_are_read_as_latin1(tmp_path):
     store = write_store(tmp_path, model, make_result(model, "worst-case", command=name))
     write_report(Collection.load([tmp_path]), store.report)
     assert read_csv(store.report / "results.csv")[0]["dataset"] == "café"
-    assert "| café |" in (store.report / "vulnerability-caf.md").read_text("utf-8")
+    assert "| café |" in (store.report / "vulnerability-cafe.md").read_text("utf-8")

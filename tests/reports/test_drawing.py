@@ -13,6 +13,6 @@ def height_in_points(labels):
 
 def test_one_long_label_adds_only_its_own_lines_to_the_legend():
     others = [f"a defense whose name fills a line, {number}" for number in range(9)]
-    four_lines = "a label with many settings " * 5
+    four_lines = "a label with many settings " * 9
     added = height_in_points([*others, four_lines]) - height_in_points([*others, "short"])
     assert 2 * 8 < added < 5 * 12

@@ -1,12 +1,12 @@
 import shutil
 import string
 
-from reports.build import write_report, write_sections
+from reports.build import write_report
 from reports.formats import latex, tex_text
 from reports.model.section import Section
 from reports.model.table import Cell, Row, Table
 from reports.records.collection import Collection
-from tests.reports.factory import AWKWARD, FLAG
+from tests.reports.factory import AWKWARD, FLAG, write_sections
 
 
 def test_the_main_document_compiles_as_it_is(report, compiled, tmp_path):
@@ -20,7 +20,7 @@ def test_the_main_document_compiles_as_it_is(report, compiled, tmp_path):
 
 def test_an_empty_report_compiles(compiled, tmp_path):
     write_report(Collection(), tmp_path)
-    assert "bench run --attack pgd" in compiled(tmp_path)
+    assert "bench run --attack fast" in compiled(tmp_path)
 
 
 def test_tables_and_figures_go_into_a_two_column_paper(report, compiled, tmp_path):
@@ -36,9 +36,7 @@ def test_every_character_that_we_translate_compiles(compiled, tmp_path):
     exact = [*(f"{c}x{c}{c}" for c in string.punctuation if c != "'"), r"\input{x}", "Müller"]
     others = [*tex_text.MATH, *tex_text.SYMBOLS, *(f"a{accent}" for accent in tex_text.ACCENTS)]
     rows = [Row([Cell(text)]) for text in [*exact, " ".join(others), "😀 Ж ą\u200b"]]
-    write_sections(
-        Collection(), tmp_path, [Section("s", "S", "", [Table("t", "", [Cell("a")], rows)])]
-    )
+    write_sections(tmp_path, Section("s", "S", "", [Table("t", "", [Cell("a")], rows)]))
     lines = {line.strip() for line in compiled(tmp_path).splitlines()}
     assert set(exact) <= lines
 
@@ -47,9 +45,7 @@ def test_a_huge_table_is_split_and_loses_no_number(compiled, tmp_path):
     columns = [Cell(f"defense-{column}") for column in range(21)]
     values = [[1000 + 21 * row + column for column in range(21)] for row in range(60)]
     rows = [Row([Cell(value=value / 10, error=0.5) for value in line]) for line in values]
-    write_sections(
-        Collection(), tmp_path, [Section("s", "S", "", [Table("t", "T", columns, rows)])]
-    )
+    write_sections(tmp_path, Section("s", "S", "", [Table("t", "T", columns, rows)]))
     text = compiled(tmp_path)
     assert all(f"{value / 10:.1f}" in text for line in values for value in line)
     assert "Table 2" not in text

@@ -1,11 +1,20 @@
+import csv
+import io
+import re
 import shutil
 
 import pytest
 
+from reports.analysis.selection import Selection
+from reports.build import write_report
+from reports.formats.tex_text import escape
+from reports.records.collection import Collection
 from tests.reports.factory import AWKWARD, FLAG, FOREIGN
 
-RANKING = "#table-ranking-svhn-val-linf-0-01-fast-v1"
-RANKED = ["fdt-hybrid", AWKWARD, FOREIGN, "vanilla"]
+RANKING_NAME = "ranking-svhn-val-linf-0-01-fast-v1"
+RANKING, ACCURACY = f"#table-{RANKING_NAME}", "#table-accuracy-svhn-val"
+MINE, VARIANT = "a-b-i-50-i", "fdt-hybrid, no allocation"
+RANKED = ["fdt-hybrid", VARIANT, AWKWARD, FOREIGN, "vanilla"]
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +31,7 @@ def browser():
 def page(browser, report, tmp_path):
     """The page, away from its folder. Any error or request of its own fails the test."""
     address = shutil.copy(report / "index.html", tmp_path / "index.html").as_uri()
-    tab, problems, requests = browser.new_page(), [], []
+    tab, problems, requests = browser.new_page(permissions=["clipboard-read"]), [], []
     tab.on("console", lambda message: problems.append(message.text))
     tab.on("pageerror", lambda error: problems.append(error))
     tab.on("request", lambda request: requests.append(request.url))
@@ -30,7 +39,24 @@ def page(browser, report, tmp_path):
     yield tab
     tab.close()
     assert problems == []
-    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert {url.partition("#")[0] for url in requests if not url.startswith("data:")} == {address}
+
+
+def settle(page):
+    """The page follows its address in an event, which comes before the next frame but one."""
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def visit(page, address):
+    page.evaluate("address => { location.hash = address }", address)
+    settle(page)
+
+
+def every_view(page):
+    for address in page.locator("nav a").evaluate_all("links => links.map(link => link.hash)"):
+        visit(page, address)
+        page.evaluate("document.querySelectorAll('main details').forEach(d => d.open = true)")
+        yield address
 
 
 def column(page, table, number):
@@ -38,13 +64,98 @@ def column(page, table, number):
     return [text.strip() for text in cells]
 
 
-def test_the_page_opens_with_the_answer_and_shows_everything(page):
-    assert "fdt-hybrid keeps" in page.locator(".finding").first.inner_text()
+def exported(page, table, kind):
+    with page.expect_download() as download:
+        page.locator(table).get_by_role("button", name=kind, exact=True).click()
+    return download.value.path().read_text("utf-8")
+
+
+def values(text):
+    def value(field):
+        return round(float(field), 4) if re.fullmatch(r"-?[\d.]+", field) else field
+
+    return [list(map(value, line)) for line in csv.reader(io.StringIO(text))]
+
+
+def test_the_first_screen_has_one_datasets_answer_and_explains_its_terms(page):
+    assert "fdt-hybrid keeps" in page.locator(".verdict").inner_text()
     assert column(page, RANKING, 2) == RANKED
-    assert page.locator("i").count() == 0
-    assert FLAG.advice in page.locator("#section-warnings").inner_text()
-    assert page.locator("section").count() == 9
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.locator("main table").count() == page.locator("main .plot").count() == 1
+    assert page.locator(".plot").bounding_box()["y"] < 400
+    assert all(t in page.locator(".terms").inner_text() for t in ("2.55/255", "MORA", "plug-in"))
+    page.get_by_label("Ranked by").select_option("linf-0-02-fast-v1")
+    settle(page)
+    assert "ε = 0.02" in page.locator(".verdict").inner_text()
+    page.get_by_label("Dataset").select_option("cifar10-val")
+    settle(page)
+    assert "none is here" in page.locator("main").inner_text()
+
+
+def test_every_view_shows_labels_as_text_and_links_to_files_that_exist(page, report):
+    seen = ""
+    for _ in every_view(page):
+        seen += page.locator("main").inner_text()
+        assert page.locator("i").count() == 0
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        links = page.locator("main a").evaluate_all("all => all.map(a => a.getAttribute('href'))")
+        assert [link for link in links if not (report / link).is_file()] == []
+        assert not re.findall(".{,80}(?:NaN|undefined|null)", page.locator("main").inner_html())
+    assert FLAG.advice in seen
+    assert "perturbation" in seen
+
+
+def test_the_filter_is_in_the_address_and_tables_and_figures_follow(page):
+    page.locator("#defense summary").click()
+    for name in ("vanilla", AWKWARD):
+        page.locator("#defense").get_by_label(name).check()
+        settle(page)
+    assert page.url.endswith(f"defense=vanilla,{MINE}")
+    page.reload()
+    assert (column(page, RANKING, 1), column(page, RANKING, 2)) == (["1", "2"], RANKED[2::2])
+    assert f"{AWKWARD} keeps" in page.locator(".verdict").inner_text()
+    assert page.locator(".plot g[data-series]").count() == 2
+
+    visit(page, f"view=can-i-trust-it&defense=vanilla,{MINE}&attack=pgd,bim&eps=0.02")
+    assert page.locator(f"{ACCURACY} thead th").all_text_contents()[3:] == ["vanilla", AWKWARD]
+    assert column(page, ACCURACY, 1)[:3] == ["clean", "bim", "pgd"]
+    assert set(column(page, ACCURACY, 2)) == {"", "0.02"}
+    visit(page, "view=curves&defense=vanilla&attack=pgd&eps=0.02")
+    assert page.locator(".plot .point").count() == 2
+    page.get_by_role("button", name="Show all").click()
+    settle(page)
+    assert page.locator(".plot").count() == 6
+
+
+@pytest.mark.parametrize(
+    "defenses", [[], ["vanilla", "fdt-hybrid-no-allocation", MINE], ["fdt-hybrid"]], ids=str
+)
+def test_the_pages_exports_are_the_commands(page, report, tmp_path, monkeypatch, defenses):
+    monkeypatch.setattr("reports.formats.drawing.pdf", lambda figure: b"")
+    chosen = Selection(defenses, ["svhn-val"], ["fast", "pgd"], [0.01])
+    files = write_report(Collection.load([report.parent]), tmp_path / "to", selection=chosen).parent
+    address = f"defense={','.join(defenses)}&attack=fast,pgd&eps=0.01"
+    visit(page, address)
+    verdict = page.locator(".verdict").inner_text()
+    for view, table in (("", RANKING), ("can-i-trust-it", ACCURACY)):
+        visit(page, f"{address}&view={view}")
+        path = files / table.removeprefix("#table-")
+        assert values(exported(page, table, "CSV")) == values(path.with_suffix(".csv").read_text())
+        grids = exported(page, table, "Markdown"), path.with_suffix(".md").read_text("utf-8")
+        assert grids[0].split("\n\n")[:2] == grids[1].split("\n\n")[:2]
+    assert escape(verdict) in (files / "main.tex").read_text()
+
+
+def test_exported_latex_compiles_and_is_in_the_order_shown(page, compiled, tmp_path):
+    visit(page, f"defense=vanilla,{MINE},fdt-hybrid")
+    page.locator(RANKING).get_by_role("button", name="Gap to first").dblclick()
+    (tmp_path / "main.tex").write_text(
+        r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{lmodern,booktabs,graphicx}"
+        rf"\begin{{document}}{exported(page, RANKING, 'LaTeX')}\end{{document}}",
+        encoding="ascii",
+    )
+    text = compiled(tmp_path, bibliography=False)
+    assert text.index("vanilla") < text.index(AWKWARD) < text.index("fdt-hybrid")
+    assert "ller" not in text
 
 
 def test_sorting_goes_down_then_up_then_back(page):
@@ -53,32 +164,81 @@ def test_sorting_goes_down_then_up_then_back(page):
     assert column(page, RANKING, 2) == [*RANKED[1:], RANKED[0]]  # An empty cell stays last.
     header.click()
     assert column(page, RANKING, 2) == RANKED[::-1]
-    header.press("Enter")
+    page.keyboard.press("Enter")
     assert column(page, RANKING, 2) == RANKED
+    page.locator(RANKING).get_by_role("button", name="Defense").click()
+    assert column(page, RANKING, 2) == [AWKWARD, "fdt-hybrid", VARIANT, FOREIGN, "vanilla"]
 
 
-def test_numbers_sort_by_value_and_names_by_the_alphabet(page):
-    table = "#table-accuracy-svhn-val"
-    page.locator(table).get_by_role("button", name="vanilla").click()
-    values = [float(text) for text in column(page, table, 7)[:-1]]
-    assert values == sorted(values, reverse=True)
-    assert min(values) < 10 < max(values)
-    page.locator(table).get_by_role("button", name="Attack").click()
-    assert column(page, table, 1) == sorted(column(page, table, 1))
+def test_a_number_opens_the_records_of_all_its_seeds_and_the_whole_command(page):
+    headers = page.locator(f"{RANKING} thead th").all_text_contents()
+    for heading, attack in (("Worst case", "fast-v1 at ε = 0.01"), ("Clean", "clean")):
+        number = page.locator(
+            f"{RANKING} tbody tr > :nth-child({headers.index(heading) + 1}) button"
+        )
+        number.first.click()
+        titles = [title.rpartition(":") for title in page.locator("dialog h3").all_inner_texts()]
+        assert [title[0] for title in titles] == [f"fdt-hybrid, {attack}, seed {n}" for n in (0, 1)]
+        mean = sum(float(title[2]) for title in titles) / 2
+        assert float(number.first.inner_text()) == pytest.approx(mean, abs=0.051)
+        page.get_by_role("button", name="Copy").first.click()
+        page.get_by_role("button", name="Copied").wait_for()
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert copied == "bench run --defense fdt-hybrid --seeds 0,1"
+        page.keyboard.press("Escape")
 
 
-def test_a_number_leads_to_its_command(page, report):
-    page.locator(f"{RANKING} tbody a").first.click()
-    record = page.locator("tr:target")
-    record.wait_for()
-    assert "worst-case" in record.inner_text()
-    assert "bench run --defense fdt-hybrid --seeds 0" in record.inner_text()
-    links = page.evaluate("[...document.links].map(link => link.getAttribute('href'))")
-    anchors = set(page.evaluate("[...document.querySelectorAll('[id]')].map(e => '#' + e.id)"))
-    assert [link for link in links if link not in anchors and not (report / link).is_file()] == []
+def test_every_measured_number_has_evidence(page):
+    bare = """cells => cells
+        .filter(cell => /\\d\\.\\d/.test(cell.textContent) && !cell.querySelector('.evidence'))
+        .map(cell => cell.textContent)"""
+    for _ in every_view(page):
+        assert page.locator(".numbers td.number").evaluate_all(bare) == []
+    visit(page, "view=curves")
+    page.locator(".plot .point").last.click(force=True)
+    assert "bench run" in page.locator("dialog").inner_text()
 
 
-def test_a_phone_scrolls_only_the_tables_sideways(page):
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+def test_on_a_phone_every_table_keeps_its_names_and_shows_its_numbers(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.reload()
+    measure = """tables => tables.map(table => {
+        const [name, first, ...others] = table.tBodies[0].rows[0].cells;
+        const edges = cell => cell.getBoundingClientRect();
+        const shown = edges(first).right <= 390;
+        table.parentNode.scrollLeft = 1e6;
+        const last = others.at(-1) ?? first;
+        return shown && edges(name).left >= 0 && edges(last).left >= edges(name).right - 1;
+    })"""
+    tables = []
+    for _ in every_view(page):
+        tables += page.locator("table.numbers").evaluate_all(measure)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert len(tables) > 7
+    assert all(tables)
+
+
+def test_the_keyboard_reaches_everything_in_a_few_steps(page):
+    stops = "() => [...document.querySelectorAll('a, button, select, summary')]"
+    for _ in every_view(page):
+        assert page.evaluate(f"{stops}.filter(e => e.tabIndex >= 0 && !e.hidden).length") < 25
+    page.goto(page.url.partition("#")[0])
+    for key in [*["Tab"] * 7, "ArrowRight", "ArrowRight", "ArrowDown", "ArrowDown", "Enter"]:
+        page.keyboard.press(key)
+    assert page.locator("dialog h2").inner_text() == f"{VARIANT} · Worst case"
+
+
+def test_dark_mode_keeps_every_series_visible(page):
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
+    colours = page.locator(".tinted").evaluate_all("all => all.map(e => getComputedStyle(e).color)")
+    assert min(float(re.match(r"oklab\(([\d.]+)", colour)[1]) for colour in colours) > 0.5
+
+
+def test_printing_gives_every_view_and_cuts_off_no_table(page):
+    page.set_viewport_size({"width": 680, "height": 800})
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("section").count() == 9
+    assert page.locator("main details:not([open])").count() == 0
+    assert max(page.locator("table").evaluate_all("all => all.map(t => t.offsetWidth)")) <= 680

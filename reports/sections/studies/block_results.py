@@ -3,31 +3,82 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from reports.analysis.grouping import Condition, Series, conditions_of, series_of
-from reports.model.table import Cell, Footnote
-from reports.records import TransferMatrix
+from reports.analysis.checks import CrossCheck
+from reports.analysis.facts import setting_fact
+from reports.analysis.grouping import Condition, Scope, Series, conditions_of, grouped, series_of
+from reports.analysis.selection import Selection
+from reports.model.table import About, Cell, Footnote
+from reports.records import WORST_CASE, Model, TransferMatrix
 from reports.records.collection import Collection
 from reports.records.study_record import Block, Measure, StudyEntry
-from reports.sections.cells import FEWER_SEEDS, accuracy_cell, averaged, clean_cell, data_footnotes
-from reports.text import NORMS, budget, counted, differing
+from reports.sections.cells import (
+    FEWER_SEEDS,
+    about_attack,
+    accuracy_cell,
+    best_known_cell,
+    clean_cell,
+    data_footnotes,
+    model_cell,
+)
+from reports.text import NORMS, budget, counted, differing, natural
+
+NO_SWEEP = {"label", "rule"}
 
 
 class BlockResults:
-    def __init__(self, block: Block, collection: Collection) -> None:
-        self.dataset, self.measures, self.entries = block.dataset, block.measures, block.entries
+    """`scopes` are those of the report, which give its ensembles their styles and keys; with a
+    `selection`, it keeps only the ensembles that they have."""
+
+    def __init__(
+        self, block: Block, collection: Collection, scopes: Sequence[Scope], selection: Selection
+    ) -> None:
         ids = {id_ for entry in block.entries for id_ in entry.models}
         self.models = [collection.models[id_] for id_ in sorted(ids & collection.models.keys())]
         series = series_of(self.models)
         self._series = {each.first.series: each for each in series}
+        homes = {m.id: (scope, s) for scope in scopes for s in scope.series for m in s.models}
+        for each in (each for each in series if each.first.id in homes):
+            each.key, each.style = homes[each.first.id][1].key, homes[each.first.id][1].style
+        self.about = About(dataset=tuple({homes[i][0].slug: 0 for i in sorted(ids) if i in homes}))
+        self.conditions = conditions_of(series, collection.results, CrossCheck(collection))
         self._conditions = {
             result.id: condition
-            for condition in conditions_of(series, collection.results)
+            for condition in self.conditions
             for results in condition.results.values()
             for result in results
         }
         self._matrices = {matrix.id: matrix for matrix in collection.matrices}
-        names = headings([entry.facts for entry in block.entries])
-        self._headings = {e.series: name for e, name in zip(block.entries, names, strict=True)}
+        self.dataset, self._all_measures = block.dataset, block.measures
+        self.measures = [m for m in block.measures if selection.wants(m.method, _suite(m), m.eps)]
+        self.entries = self._with_sweeps_in_order(block.entries)
+        names = headings([entry.facts for entry in self.entries])
+        self._headings = {e.series: name for e, name in zip(self.entries, names, strict=True)}
+        if selection:
+            self.entries = [e for e in self.entries if homes.keys() & e.models]
+        if selection.defenses:
+            self.entries.sort(key=lambda e: min(map(list(homes).index, homes.keys() & e.models)))
+
+    def _with_sweeps_in_order(self, entries: Sequence[StudyEntry]) -> list[StudyEntry]:
+        """Ensembles of one label all carry a setting that one of them has, and go by its value."""
+        ordered = []
+        for alike in grouped(entries, lambda entry: entry.facts["label"]).values():
+            keys = sorted(
+                {k for e in alike for k, fact in e.facts.items() if "=" in fact} - NO_SWEEP
+            )
+            filled = [self._with_settings(entry, keys) for entry in alike]
+            rest = grouped(filled, lambda e: (e.facts.get("arch"), e.facts.get("members")))
+            for sweep in rest.values():
+                ordered += sorted(sweep, key=lambda e: [natural(e.facts.get(k, "")) for k in keys])
+        # Each takes the place of one with its label, so that the study's own order stands.
+        turns = {k: iter(v) for k, v in grouped(ordered, lambda e: e.facts["label"]).items()}
+        return [next(turns[entry.facts["label"]]) for entry in entries]
+
+    def _with_settings(self, entry: StudyEntry, keys: Sequence[str]) -> StudyEntry:
+        series = self.series(entry)
+        defaults = {key: series and setting_fact(series.first, key) for key in keys}
+        own = {key: fact for key, fact in entry.facts.items() if key not in keys}
+        own |= {key: fact for key in keys if (fact := entry.facts.get(key) or defaults[key])}
+        return entry.model_copy(update={"facts": own})
 
     @property
     def footnotes(self) -> tuple[Footnote, ...]:
@@ -55,7 +106,8 @@ class BlockResults:
 
     def heading(self, entry: StudyEntry) -> Cell:
         series = self.series(entry)
-        return replace(self._headings[entry.series], style=series.style if series else None)
+        about = About(defense=(series.key if series else entry.series,))
+        return replace(self._headings[entry.series], style=series and series.style, about=about)
 
     def condition(self, entry: StudyEntry, measure: Measure) -> Condition | None:
         found = map(self._conditions.get, self._ids(entry, measure))
@@ -69,6 +121,8 @@ class BlockResults:
         if not (series and condition):
             return Cell()
         cell = accuracy_cell(condition, series)
+        if (known := best_known_cell(condition, series)).number:
+            cell = replace(cell, detail=f"best known {known.main}")
         if len(series.models) < len(entry.models) and FEWER_SEEDS not in cell.footnotes:
             return replace(cell, footnotes=(*cell.footnotes, FEWER_SEEDS))
         return cell
@@ -76,15 +130,16 @@ class BlockResults:
     def clean(self, entry: StudyEntry, measure: Measure) -> Cell:
         """Clean accuracy on the images of that measure."""
         series, condition = self.series(entry), self.condition(entry, measure)
-        return clean_cell(condition, series) if series and condition else Cell()
+        return clean_cell(condition, series, self.conditions) if series and condition else Cell()
 
     def seconds_per_epoch(self, entry: StudyEntry) -> Cell:
-        series = self.series(entry)
-        costs = [model.training for model in (series.models if series else []) if model.training]
-        return averaged((cost.total_seconds / cost.epochs for cost in costs), 2)
+        def seconds(model: Model) -> float | None:
+            return model.training and model.training.total_seconds / model.training.epochs
+
+        return model_cell(series, seconds, 2) if (series := self.series(entry)) else Cell()
 
     def _ids(self, entry: StudyEntry, measure: Measure) -> list[str]:
-        return entry.records[self.measures.index(measure)]
+        return entry.records[self._all_measures.index(measure)]
 
 
 def headings(facts: Sequence[Mapping[str, str]]) -> list[Cell]:
@@ -95,6 +150,14 @@ def headings(facts: Sequence[Mapping[str, str]]) -> list[Cell]:
         Cell(", ".join(own)) if one_label and own else Cell(each["label"], ", ".join(own))
         for each, own in zip(facts, rest, strict=True)
     ]
+
+
+def about_measure(measure: Measure) -> About:
+    return about_attack(measure.method, _suite(measure), measure.eps)
+
+
+def _suite(measure: Measure) -> str | None:
+    return measure.detail if measure.method == WORST_CASE else None
 
 
 def threat(measure: Measure) -> str:

@@ -1,33 +1,39 @@
 """The layouts that draw a study's results: against ε, against clean accuracy, and heat maps."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from reports.analysis.grouping import grouped
-from reports.model.figure import Curve, Figure, HeatMap, Panel, Plot, limited
-from reports.model.palette import Style
-from reports.model.table import Cell, Footnote
+from reports.model.figure import Curve, Figure, HeatMap, Panel, Plot
+from reports.model.table import About
 from reports.records import TRANSFER_MATRIX, WORST_CASE
 from reports.records.study_record import Measure, StudyEntry, StudyRecord
-from reports.sections.cells import MOST_CURVES
+from reports.sections import budgets
+from reports.sections.cells import series_curve
 from reports.sections.diversity import heat_map
-from reports.sections.studies.block_results import BlockResults, attack_name, headings, threat
+from reports.sections.studies.block_results import (
+    BlockResults,
+    about_measure,
+    attack_name,
+    headings,
+    threat,
+)
 from reports.sections.studies.tables import accuracies
-from reports.text import NORMS, budget, counted
-
-PANELS, MOST_TICKS = 24, 6
+from reports.text import counted
 
 
 def figure(name: str, study: StudyRecord, blocks: Sequence[BlockResults]) -> list[Figure]:
     """One for all datasets; none while there is nothing to draw."""
     draw, note = LAYOUTS[study.layout]
-    panels = [panel for block in blocks for panel in draw(block)]
-    shared = dict.fromkeys(f"Models: {block.shared}." for block in blocks if block.shared)
-    notes = [note, *shared, *study.notes]
-    if study.layout != "transfer" and any(len(block.entries) > MOST_CURVES for block in blocks):
-        notes.append(f"A plot shows the first {MOST_CURVES} curves.")
+    panels = [
+        replace(panel, about=replace(panel.about, dataset=block.about.dataset))
+        for block in blocks
+        for panel in draw(block)
+    ]
+    notes = [note, *(f"Models: {block.shared}." for block in blocks if block.shared), *study.notes]
     footnotes = tuple(dict.fromkeys(footnote for block in blocks for footnote in block.footnotes))
     caption = f"{study.title}, on {' and '.join(block.dataset for block in blocks)}."
-    return limited([Figure(name, caption, panels, notes, footnotes)], PANELS)
+    return [Figure(name, caption, panels, notes, footnotes)] if panels else []
 
 
 def _budgets(block: BlockResults) -> Iterator[Plot]:
@@ -37,40 +43,35 @@ def _budgets(block: BlockResults) -> Iterator[Plot]:
     alone = {m.method for m in drawn if m.method != WORST_CASE}
     drawn = [m for m in drawn if m.detail.removesuffix("-short") not in alone]
     for sweep in grouped(drawn, lambda m: (attack_name(m), m.norm, m.images)).values():
-        first, budgets = sweep[0], [0.0, *(measure.eps or 0 for measure in sweep)]
-        if curves := [curve for e in block.entries if (curve := _against_eps(block, e, sweep))]:
-            yield Plot(
-                f"{attack_name(first)}, {counted(first.images, 'image')} of {block.dataset}",
-                f"ε ({NORMS[first.norm or 'linf']})",
-                "Accuracy (%)",
-                curves[:MOST_CURVES],
-                x_ticks=[(eps, budget(eps)) for eps in budgets] * (len(budgets) <= MOST_TICKS),
-                from_zero=True,
-            )
+        first = sweep[0]
+        if curves := [curve for e in block.entries for curve in _against_eps(block, e, sweep)]:
+            title = f"{attack_name(first)}, {counted(first.images, 'image')} of {block.dataset}"
+            about = About(attack=about_measure(first).attack)
+            yield budgets.budget_plot(title, first.norm, curves, about)
 
 
-def _against_eps(block: BlockResults, entry: StudyEntry, sweep: Sequence[Measure]) -> Curve | None:
-    done = [measure for measure in sweep if block.condition(entry, measure)]
-    if not (done and (series := block.series(entry))):
-        return None
-    cells = [block.clean(entry, done[0]), *(block.accuracy(entry, measure) for measure in done)]
-    budgets = [0.0, *(measure.eps or 0 for measure in done)]
-    return _curve(str(block.heading(entry)), series.style, budgets, cells)
+def _against_eps(
+    block: BlockResults, entry: StudyEntry, sweep: Sequence[Measure]
+) -> Iterator[Curve]:
+    done = [condition for measure in sweep if (condition := block.condition(entry, measure))]
+    if done and (series := block.series(entry)):
+        curve = budgets.curve_against_eps(series, done, block.conditions)
+        yield replace(curve, label=str(block.heading(entry)))
 
 
 def _tradeoff(block: BlockResults) -> Iterator[Plot]:
     for measure in (measure for measure in accuracies(block) if measure.eps is not None):
         done = [entry for entry in block.entries if block.condition(entry, measure)]
         by_label = grouped(done, lambda entry: entry.facts["label"])
-        curves = [c for entries in by_label.values() for c in _path(block, entries, measure)]
-        if curves:
+        if curves := [c for entries in by_label.values() for c in _path(block, entries, measure)]:
             yield Plot(
                 f"{attack_name(measure)} at ε = {threat(measure)}, "
                 f"{counted(measure.images, 'image')} of {block.dataset}",
                 "Clean accuracy (%)",
                 "Accuracy under attack (%)",
-                curves[:MOST_CURVES],
+                curves,
                 least_x_span=5,
+                about=about_measure(measure),
             )
 
 
@@ -78,19 +79,13 @@ def _path(block: BlockResults, entries: Sequence[StudyEntry], measure: Measure) 
     """The ensembles of one label, joined in the study's order."""
     if series := block.series(entries[0]):
         clean = [block.clean(entry, measure).value or 0 for entry in entries]
-        cells = [block.accuracy(entry, measure) for entry in entries]
         names = headings([entry.facts for entry in entries]) if len(entries) > 1 else []
-        yield _curve(series.label, series.style, clean, cells, [str(name) for name in names])
-
-
-def _curve(
-    label: str, style: Style, x: Sequence[float], cells: Sequence[Cell], names: Sequence[str] = ()
-) -> Curve:
-    footnotes: tuple[Footnote, ...] = tuple(
-        dict.fromkeys(footnote for cell in cells for footnote in cell.footnotes)
-    )
-    y, intervals = [c.value or 0 for c in cells], [c.interval for c in cells if c.interval]
-    return Curve(label, style, x, y, intervals, names, footnotes)
+        yield replace(
+            series_curve(series, clean, [block.accuracy(entry, measure) for entry in entries]),
+            label=entries[0].facts["label"],
+            point_labels=list(map(str, names)),
+            about=About(defense=tuple(k for e in entries for k in block.heading(e).about.defense)),
+        )
 
 
 def _transfer(block: BlockResults) -> Iterator[HeatMap]:
@@ -104,7 +99,7 @@ def _transfer(block: BlockResults) -> Iterator[HeatMap]:
 
 
 LAYOUTS: dict[str, tuple[Callable[[BlockResults], Iterator[Panel]], str]] = {
-    "budgets": (_budgets, "ε = 0 is clean accuracy on the same images. Bars are 95% intervals."),
+    "budgets": (_budgets, budgets.NOTE),
     "tradeoff": (_tradeoff, "Up and to the right is better. Bars are 95% intervals."),
     "transfer": (
         _transfer,

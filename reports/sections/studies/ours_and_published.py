@@ -77,7 +77,7 @@ def published_table(name: str, study: StudyRecord, block: BlockResults) -> Table
         headers, across = [Cell("Model")], column_headings(measures) + [Cell(TIME)] * timed
         our_budget, their_budget = one_budget(measures), one_budget(as_written)
         down = [
-            Heading([ours], [Cell(assignments(line.settings)) if line.settings else ours])
+            Heading([ours], [_their_name(ours, line)])
             for ours, line in zip(names, lines, strict=True)
         ]
         rows = _rows(down, grid, in_cells)
@@ -97,8 +97,13 @@ def published_table(name: str, study: StudyRecord, block: BlockResults) -> Table
         row_headers=len(headers) + 1,
         notes=[f"Published in {PAPER}.", *dict.fromkeys(filter(None, (x.remark for x in lines)))],
         footnotes=(*block.footnotes, *of_table),
+        about=block.about,
         folded=all(entry for entry, _ in models),
     )
+
+
+def _their_name(ours: Cell, line: Published) -> Cell:
+    return Cell(assignments(line.settings), about=ours.about) if line.settings else ours
 
 
 def _models(study: StudyRecord, block: BlockResults) -> list[tuple[StudyEntry | None, Published]]:

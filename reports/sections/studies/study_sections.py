@@ -1,8 +1,11 @@
 """A section of the report for each study in the stores."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from reports.analysis.grouping import Scope
+from reports.analysis.selection import Selection
 from reports.model.figure import Figure
 from reports.model.section import Section
 from reports.model.table import Table
@@ -19,17 +22,31 @@ AGAIN = "Run the study again to make them."
 
 
 def study_sections(
-    studies: Iterable[StudyRecord], collection: Collection, taken: Iterable[str] = ()
+    studies: Iterable[StudyRecord],
+    collection: Collection,
+    taken: Iterable[str] = (),
+    scopes: Sequence[Scope] = (),
+    selection: Selection | None = None,
 ) -> list[Section]:
-    """`taken` are the names of the report's other parts, which a study's files keep clear of."""
+    """`taken` are the names of the report's other parts, which a study's files keep clear of.
+    `scopes` are the report's; with a `selection`, they are what it chose."""
     sections, used = [], set(taken)
     for study in sorted(studies, key=_order):
         name = study.name
         while any(f"{other}-".startswith(f"{name}-") for other in used):
             name = f"study-{name}"
-        sections.append(_section(name, study, collection))
-        used |= {name, *(item.name for item in sections[-1].items)}
-    return sections
+        if study.illustration:
+            section = _illustrated(name, study, study.illustration, collection)
+            sections += [] if selection else [section]
+        else:
+            blocks = [
+                BlockResults(block, collection, scopes, selection or Selection())
+                for block in study.blocks
+            ]
+            section = _section(name, study, [b for b in blocks if b.entries and b.measures])
+            sections.append(section)
+        used |= {name, *(item.name for item in section.items)}
+    return [replace(section, view="Studies") for section in sections]
 
 
 def _order(study: StudyRecord) -> tuple[object, ...]:
@@ -38,10 +55,7 @@ def _order(study: StudyRecord) -> tuple[object, ...]:
     return (1, numbered[1] == "figure", int(numbered[2])) if numbered else (0, study.name)
 
 
-def _section(name: str, study: StudyRecord, collection: Collection) -> Section:
-    if study.illustration:
-        return _illustrated(name, study, study.illustration, collection)
-    blocks = [BlockResults(block, collection) for block in study.blocks]
+def _section(name: str, study: StudyRecord, blocks: Sequence[BlockResults]) -> Section:
     done, asked = map(sum, zip((0, 0), *(block.progress() for block in blocks), strict=True))
     missing = [f"{asked - done:,} of {asked:,} results are missing. {AGAIN}"] * (done < asked)
     items: list[Table | Figure] = []

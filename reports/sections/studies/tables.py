@@ -7,7 +7,7 @@ from reports.model.table import Cell, Row, Table, best_in_bold
 from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE
 from reports.records.study_record import Measure, StudyRecord
 from reports.sections.cells import SEEDS_NOTE, count_cell
-from reports.sections.studies.block_results import BlockResults, threat
+from reports.sections.studies.block_results import BlockResults, about_measure, threat
 
 TIME = "seconds per epoch"
 TIME_NOTE = "Time is for all members, with what they need first, such as a surrogate, on {}."
@@ -30,6 +30,7 @@ def accuracy_table(name: str, study: StudyRecord, block: BlockResults) -> Table:
     caption = f"{study.title}: accuracy (%) on {images}{block.dataset}{at}."
     names = [block.heading(entry) for entry in block.entries]
     table = Table(name, caption, [], [], notes=[*notes, *study.notes], footnotes=block.footnotes)
+    table = replace(table, about=block.about)
     if study.layout == "transposed":
         columns = column_headings(measures) + [Cell(TIME)] * study.timing
         rows = [Row(cells) for cells in zip(names, *lines, strict=True)]
@@ -50,11 +51,19 @@ def accuracy_table(name: str, study: StudyRecord, block: BlockResults) -> Table:
 
 
 def accuracies(block: BlockResults) -> list[Measure]:
-    return [measure for measure in block.measures if measure.method != TRANSFER_MATRIX]
+    """Without the worst case of one attack, which is that attack's own row again."""
+    rows = {(m.attack, m.eps, m.norm, m.images) for m in block.measures}
+    return [
+        m
+        for m in block.measures
+        if m.method != TRANSFER_MATRIX
+        and not (m.method == WORST_CASE and (m.detail, m.eps, m.norm, m.images) in rows)
+    ]
 
 
 def row_heading(measure: Measure) -> list[Cell]:
-    return [Cell(measure.attack, measure.detail), Cell(threat(measure), value=measure.eps)]
+    name = Cell(measure.attack, measure.detail, about=about_measure(measure))
+    return [name, Cell(threat(measure), value=measure.eps)]
 
 
 def column_headings(measures: Sequence[Measure]) -> list[Cell]:
@@ -65,7 +74,7 @@ def column_headings(measures: Sequence[Measure]) -> list[Cell]:
         eps = "" if one_budget(measures) else threat(measure)
         images = "" if one_count else f"{measure.images:,} images"
         details = filter(None, [measure.detail, eps and _unbroken(f"ε = {eps}"), images])
-        headings.append(Cell(measure.attack, ", ".join(details)))
+        headings.append(Cell(measure.attack, ", ".join(details), about=about_measure(measure)))
     return headings
 
 

@@ -1,0 +1,102 @@
+"""The reader's choice of defenses, datasets, attacks and budgets."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from reports.analysis.grouping import Condition, Scope, Series, attack_names
+from reports.records import CLEAN, TRANSFER_MATRIX
+from reports.text import budget, natural, slug
+
+
+class SelectionError(Exception):
+    """A choice that the records do not have."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty field keeps everything. It chooses only what is shown: names, warnings and best
+    known figures come from all of the records."""
+
+    defenses: Sequence[str] = ()
+    datasets: Sequence[str] = ()
+    attacks: Sequence[str] = ()
+    eps: Sequence[float] = ()
+
+    def __bool__(self) -> bool:
+        return any((self.defenses, self.datasets, self.attacks, self.eps))
+
+    def wants(self, method: str, suite: str | None, eps: float | None) -> bool:
+        names, chosen = attack_names(method, suite), set(map(slug, self.attacks))
+        if names and chosen and not chosen.intersection(map(slug, names)):
+            return False
+        return eps is None or not self.eps or budget(eps) in map(budget, self.eps)
+
+    def of(self, scopes: Sequence[Scope]) -> list[Scope]:
+        """What is chosen of these scopes, with datasets and defenses in the order given."""
+        if not self:
+            return list(scopes)
+        found = [_datasets(name, scopes) for name in self.datasets] or [list(scopes)]
+        for name, matches in zip(self.datasets, found, strict=False):
+            _require(matches, "dataset", name, (scope.slug for scope in scopes))
+        scopes = list(dict.fromkeys(scope for matches in found for scope in matches))
+        self._check(scopes)
+        chosen = [self._narrowed(scope) for scope in scopes]
+        if not any(scope.conditions or scope.matrices for scope in chosen):
+            raise SelectionError("No result has all that was chosen.")
+        return [scope for scope in chosen if scope.series]
+
+    def _check(self, scopes: Sequence[Scope]) -> None:
+        series = [each for scope in scopes for each in scope.series]
+        firsts = [condition.first for scope in scopes for condition in scope.conditions]
+        matrices = [m for scope in scopes for found in scope.matrices.values() for m in found]
+        attacks = {CLEAN, *(name for f in firsts for name in attack_names(f.method, f.suite))}
+        attacks |= {TRANSFER_MATRIX for _ in matrices}
+        budgets = {budget(f.eps) for f in firsts if f.eps is not None}
+        budgets |= {budget(matrix.eps) for matrix in matrices}
+        for name in self.defenses:
+            _require(_defenses(name, series), "defense", name, (each.key for each in series))
+        for name in self.attacks:
+            _require(slug(name) in map(slug, attacks), "attack", name, attacks)
+        for eps in map(budget, self.eps):
+            _require(eps in budgets, "eps", eps, budgets)
+
+    def _narrowed(self, scope: Scope) -> Scope:
+        named = [each for name in self.defenses for each in _defenses(name, scope.series)]
+        series = list(dict.fromkeys(named)) if self.defenses else scope.series
+        kept: dict[Condition, Condition] = {}
+        for condition in scope.conditions:
+            first = condition.first
+            results = {each: seeds for each, seeds in condition.results.items() if each in series}
+            if results and self.wants(first.method, first.suite, first.eps):
+                kept[condition] = replace(condition, results=results)
+        matrices = {
+            each: [
+                m for m in scope.matrices.get(each, []) if self.wants(TRANSFER_MATRIX, None, m.eps)
+            ]
+            for each in series
+        }
+        return replace(
+            scope,
+            series=series,
+            conditions=list(kept.values()),
+            matrices={each: found for each, found in matrices.items() if found},
+            rankings={kept[c]: name for c, name in scope.rankings.items() if c in kept},
+        )
+
+
+def _datasets(name: str, scopes: Sequence[Scope]) -> list[Scope]:
+    exact = [scope for scope in scopes if scope.slug == slug(name)]
+    return exact or [scope for scope in scopes if scope.data.name.lower() == name.lower()]
+
+
+def _defenses(name: str, series: Sequence[Series]) -> list[Series]:
+    """One series by its key; failing that, all with this label, or all of this defense."""
+    exact = [each for each in series if each.key == name.lower().replace("+", "-")]
+    labelled = [each for each in series if name.lower() in (each.first.label.lower(), each.label)]
+    return exact or labelled or [each for each in series if each.first.defense == name.lower()]
+
+
+def _require(found: object, flag: str, typed: str, known: Iterable[str]) -> None:
+    if not found:
+        there = ", ".join(sorted(set(known), key=natural)) or "none"
+        raise SelectionError(f"No result has --{flag} {typed}. The records have: {there}.")

@@ -1,0 +1,78 @@
+"""The warnings of models and results, gathered so that each is said once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reports.analysis.grouping import Scope, Series, grouped
+from reports.model.section import TRUST, Section
+from reports.model.table import About, Cell, Row, Table
+from reports.records import Flag
+from reports.text import counted, one_line
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One message, with all the models of a scope that it is about."""
+
+    flag: Flag
+    scope: Scope
+    attacks: dict[Series, str]
+
+    @property
+    def places(self) -> list[str]:
+        """Models with the same attacks share a line."""
+        return [
+            f"{'; '.join(each.name for each in series)} on {self.scope.name}: {attacks}"
+            for attacks, series in grouped(self.attacks, self.attacks.__getitem__).items()
+        ]
+
+
+def section(scopes: Sequence[Scope], damaged: Sequence[Path]) -> Section:
+    intro = (
+        "An attack can fail for reasons other than robustness, such as gradients that carry no "
+        "signal. Every model is searched for the known signs, and its results are held against "
+        "each other."
+    )
+    messages = []
+    if damaged:
+        names = ", ".join(path.name for path in damaged)
+        messages.append(
+            f"Left out: {counted(len(damaged), 'damaged record')} ({names}). "
+            "The command that made a record makes it again."
+        )
+    rows, advice = [], []
+    for (code, what_to_do), alike in sightings(scopes).items():
+        advice.append(f"What to do about {code}: {what_to_do}")
+        for seen in alike:
+            about = About(dataset=(seen.scope.slug,), defense=tuple(s.key for s in seen.attacks))
+            where = Cell(". ".join(seen.places))
+            rows.append(Row([Cell(code, about=about), Cell(seen.flag.message), where]))
+    none = "None of these results has a warning." if any(s.conditions for s in scopes) else ""
+    columns = [Cell(header) for header in ("Warning", "What was seen", "Where")]
+    caption = "Reasons to doubt the numbers marked ! or ×."
+    table = Table("warnings", caption, columns, rows, notes=advice, prose=True)
+    return Section("warnings", "Warnings", intro, [table], messages, view=TRUST, otherwise=none)
+
+
+def sightings(scopes: Sequence[Scope]) -> dict[tuple[str, str], list[Sighting]]:
+    """By the warning's code and advice."""
+    found = []
+    for scope in scopes:
+        for flag, places in grouped(_flags(scope), lambda seen: seen[0]).items():
+            attacks = {
+                series: ", ".join(dict.fromkeys(attack for *_, attack in own))
+                for series, own in grouped(places, lambda seen: seen[1]).items()
+            }
+            found.append(Sighting(flag, scope, attacks))
+    return grouped(found, lambda seen: (one_line(seen.flag.code), one_line(seen.flag.advice)))
+
+
+def _flags(scope: Scope) -> Iterator[tuple[Flag, Series, str]]:
+    for series in scope.series:
+        everywhere = [flag for model in series.models for flag in model.flags]
+        yield from ((flag, series, "every attack") for flag in everywhere)
+        for condition in scope.conditions:
+            for result in condition.results.get(series, []):
+                own = (flag for flag in result.flags if flag not in everywhere)
+                yield from ((flag, series, condition.brief) for flag in own)
