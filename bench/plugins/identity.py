@@ -222,8 +222,7 @@ class _Walk:
     def _import(self, name: str, taken: tuple[str, ...] | None) -> Any:
         if (spec := find_spec(_package(name))) is None:
             raise ModuleNotFoundError(name)
-        folders = spec.submodule_search_locations or [None]
-        if not is_users(spec.origin or next(iter(folders))):
+        if not is_users(spec.origin or next(iter(spec.submodule_search_locations or ()), None)):
             return self._library(name)
         module = import_module(name)
         if not taken:

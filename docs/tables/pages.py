@@ -22,7 +22,7 @@ def rewritten_pages() -> dict[Path, str]:
     def fill(marked: re.Match[str]) -> str:
         return marked[1] + _markdown(*tables[marked[2]]) + marked[3]
 
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pages = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
     return {page: MARKED.sub(fill, page.read_text("utf-8")) for page in pages}
 
 
