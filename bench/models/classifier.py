@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from attacks.behaviour import input_gradient
 from bench.config import names
 from bench.errors import BenchError, InputError
 from bench.models.ensemble import Normalizer
@@ -17,6 +18,7 @@ from bench.models.ensemble import Normalizer
 # Wide enough for a softmax in half precision.
 PROBABILITY_TOLERANCE = 0.01
 LOGITS_KEY = "logits"
+JUST_INSIDE = 1e-6
 
 
 class Classifier(nn.Module):
@@ -37,6 +39,8 @@ class Classifier(nn.Module):
         self.classes = 0
         self.fewest_images = 1
         """2 for a module that `.squeeze()` breaks on a batch of one."""
+        self.clamps = False
+        """Whether black and white pixels have no gradient, as after `x.clamp(0, 1)`."""
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
@@ -58,7 +62,16 @@ class Classifier(nn.Module):
             raise BenchError(f"it gives shape {tuple(scores.shape)} for {len(batch)} images")
         return scores.reshape(len(batch), -1)[: len(x)].to(x.device)
 
+    def look_for_clamping(self, sample: Tensor) -> None:
+        """Even a clamp that changes no image would stall attacks at the ends of the range."""
+        x = sample[:1].clamp(0.1, 0.9).contiguous()
+        x.view(-1)[::7], x.view(-1)[3::7] = 0, 1
+        if (gradient := input_gradient(self, x)) is not None and gradient.any():
+            self.clamps = not (gradient[x == 0].any() and gradient[x == 1].any())
+
     def forward(self, x: Tensor) -> Tensor:
+        if self.clamps and x.requires_grad:
+            x = x + (x.clamp(JUST_INSIDE, 1 - JUST_INSIDE) - x).detach()
         scores = self.own_scores(x)
         if self.scores == "labels":
             return F.one_hot(scores[:, 0].long(), self.classes).float()

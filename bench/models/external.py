@@ -217,6 +217,9 @@ def _load_all(references: Sequence[Reference], loading: Loading) -> list[Loaded]
         members = [member for part in parts for member in part.members]
         for name in loading.straight_through:
             _pass_gradients_through(name, members, loading.sample)
+        for member in members:
+            if isinstance(member, Classifier):
+                member.look_for_clamping(loading.sample.to(member.tried_on))
     return parts
 
 

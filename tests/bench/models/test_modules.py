@@ -153,6 +153,11 @@ def test_a_model_in_training_comes_back_as_it_was(tmp_path, fails):
     assert state() == before
 
 
+def test_a_clamp_that_changes_no_image_does_not_weaken_an_attack(tmp_path):
+    clamped = Calling(lambda net, x: net(x.clamp_(0, 1)))
+    assert counts(evaluate(clamped, tmp_path, eps=0.1)) == by_hand(network(), eps=0.1)
+
+
 class Rounding(nn.Module):
     def forward(self, x):
         return torch.from_numpy((x * 8).numpy().round()) / 8
