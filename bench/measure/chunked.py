@@ -28,6 +28,8 @@ HARNESS_VERSION = 1
 SAMPLE_IMAGES = 4
 CHECKPOINT_BYTES_PER_SECOND = 2**20
 MAX_CHUNK = 500
+# A pretrained network has so many weights that reading them for one photo wastes a third of a pass.
+FEWEST_PHOTOS = 4
 # On a CPU, 64 CIFAR images: about what keeps a ResNet-20's activations in the cache.
 CHUNK_PIXELS = {"cpu": 64 * 32 * 32, "cuda": 500 * 32 * 32}
 RESNET20_OPERATIONS_PER_PIXEL = 80_000
@@ -194,7 +196,7 @@ def _worth_saving(columns: Columns, unsaved_seconds: float) -> bool:
 def chunk_size(member: nn.Module, sample: Tensor) -> int:
     pixels = sample.shape[2:].numel()
     images = CHUNK_PIXELS[sample.device.type] * _growth(member, sample) // pixels
-    return max(1, min(MAX_CHUNK, images))
+    return max(1 if is_built_in(member) else FEWEST_PHOTOS, min(MAX_CHUNK, images))
 
 
 def _growth(member: nn.Module, sample: Tensor) -> int:

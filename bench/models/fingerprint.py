@@ -4,8 +4,11 @@ Its outputs would not do, since their last bits differ between processors and th
 The operations that lead to them do not, and nor do the constants that those take.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bench.models.classifier import reachable_modules
+from bench.plugins.files import is_users
+from bench.plugins.identity import identify
 from bench.running.devices import seeded
 from bench.store.cache import tensor_digest
 from reports.records.sealed import digest
@@ -29,10 +34,10 @@ class Fingerprints:
     """Takes the digests of modules, and hashes each of their tensors only once."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Tensor, str]] = {}
+        self._known: dict[int, tuple[object, str]] = {}
 
     def held(self, model: nn.Module) -> str:
-        """Of its tensors and plain attributes, which decide branches that a trace may not take."""
+        """Of its tensors, attributes and code: a trace shows no gradient, and not every branch."""
         return digest([self._attributes(module) for module in reachable_modules(model)])
 
     def computed(self, member: nn.Module, sample: Tensor) -> str:
@@ -51,15 +56,15 @@ class Fingerprints:
 
     def _attributes(self, module: nn.Module) -> object:
         own = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
-        return [type(module).__name__, self._describe(own)]
+        return [self._describe(type(module)), self._describe(own)]
 
     def _describe(self, value: Any, depth: int = 0) -> object:
         """As JSON data."""
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor | type | FunctionType):
             if id(value) not in self._known:
-                self._known[id(value)] = value, tensor_digest({"": _dense(value)})
+                self._known[id(value)] = value, _digest(value)
             return self._known[id(value)][1]
         if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
             raw = np.frombuffer(value.tobytes(), np.uint8).copy()
@@ -82,6 +87,16 @@ def _items(value: Any) -> Iterator[tuple[object, object]]:
     else:
         public = getattr(value, "__dict__", {}).items()
         yield from ((name, item) for name, item in public if not name.startswith("_"))
+
+
+def _digest(value: Tensor | type | FunctionType) -> str:
+    """A library's code counts only by its name, since a trace shows what it does."""
+    if isinstance(value, Tensor):
+        return tensor_digest({"": _dense(value)})
+    file = getattr(sys.modules.get(value.__module__), "__file__", None)
+    if file and not is_users(file):
+        return value.__name__
+    return identify(value, Path(file).parent if file else Path.cwd()).digest
 
 
 def _dense(tensor: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from bench.models.external import (
     locate,
     sample_of,
 )
+from bench.models.weight_files import split_key
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
 from bench.store.cache import Store
 from bench.store.runs import OTHER_CODE, find_run, is_label, stored_weights
@@ -168,6 +169,9 @@ def _per_channel(values: tuple[float, ...], flag: str, channels: int) -> tuple[f
 
 
 def _short_name(reference: Reference) -> str:
+    file, key = split_key(Path(describe_reference(reference)))
+    if key and file.suffix != ".py":
+        return readable(f"{file.stem}:{key}")
     name = Path(describe_reference(reference)).name
     if ":" in name or not isinstance(reference, str):
         return readable(name.rpartition(":")[2])

@@ -17,3 +17,4 @@ def test_light_networks_and_small_images_get_larger_chunks(arch, side, images):
 
 def test_a_strangers_network_is_taken_to_be_heavy():
     assert chunk_size(nn.Flatten(), torch.rand(2, 3, 32, 32)) == 64
+    assert chunk_size(nn.Flatten(), torch.rand(2, 3, 224, 224)) == 4

@@ -66,6 +66,26 @@ def test_a_threshold_that_no_clean_image_reaches_decides_the_key(tmp_path):
     assert len(keys) == 2
 
 
+def test_a_backward_pass_of_the_users_own_decides_the_key(tmp_path):
+    def rounding(slope):
+        class Round(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: x.round())
+            backward = staticmethod(lambda context, gradient: slope * gradient)
+
+        return Calling(lambda net, x: net(Round.apply(x)))
+
+    first, again, other = (weights(rounding(slope), tmp_path).key for slope in (1, 1, -1))
+    assert first == again != other
+
+
+def test_a_live_model_is_found_done_after_it_was_handed_back(tmp_path):
+    model = nn.Sequential(nn.Dropout(), Calling(lambda net, x: net(x))).train()
+    assert evaluate(model, tmp_path).equals(evaluate(model, tmp_path))
+    with torch.no_grad():
+        model[1].net[3].bias[0] += 99
+    assert counts(evaluate(model, tmp_path)) == by_hand(model.eval())
+
+
 def test_a_replaced_file_behind_a_factory_is_measured_again(tmp_path):
     factory, file = tmp_path / "deployed.py", tmp_path / "deployed.pt"
     factory.write_text(f"import torch\ndef model(): return torch.jit.load({str(file)!r})")
