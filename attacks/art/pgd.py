@@ -79,7 +79,10 @@ class SurvivorPGD(ProjectedGradientDescentPyTorch):  # type: ignore[misc]
             )
             if not len(rows):
                 return
-        tracker.conclude(rows, current)
+        if self.max_iter == 1 and not self.num_random_init:
+            tracker.images[rows] = current  # FGSM has no other images to weigh these against.
+        else:
+            tracker.conclude(rows, current)
 
     @staticmethod
     def _projection(values: Tensor, eps: float, norm_p: float) -> Tensor:

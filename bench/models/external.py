@@ -95,7 +95,7 @@ class Loaded:
     flags: Sequence[Flag] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ExternalWeights(Weights):
     """The members are loaded once. Another process loads them again, unless they were live."""
 
@@ -104,7 +104,9 @@ class ExternalWeights(Weights):
     fingerprint: str
     behaviour: str
     """The part of the fingerprint that any process must find again."""
-    parts: list[Loaded] = field(compare=False, repr=False)
+    parts: list[Loaded] = field(repr=False)
+    unchecked: bool = False
+    """True on arrival in another process."""
 
     @classmethod
     def read(cls, references: Sequence[Reference], loading: Loading) -> "ExternalWeights":
@@ -129,18 +131,22 @@ class ExternalWeights(Weights):
         return self.fingerprint
 
     def members(self, store: Store) -> Sequence[nn.Module]:
-        if not self.parts:
-            parts = _load_all(self.references, self.loading)
-            found = set()
-            for _ in range(TRACES_TRIED):
-                found.add(_behaviour(parts, self.loading, Fingerprints()))
-                if self.behaviour in found or len(found) > 1:
-                    break
-            else:
-                names = ", ".join(map(describe_reference, self.references))
-                raise BenchError(f"{names} changed while the run was under way")
-            self.parts.extend(parts)
+        if self.unchecked:
+            self.parts = self.parts or _load_all(self.references, self.loading)
+            self._refuse_other_behaviour()
+            self.unchecked = False
         return [member for part in self.parts for member in part.members]
+
+    def _refuse_other_behaviour(self) -> None:
+        found = set()
+        for _ in range(TRACES_TRIED):
+            found.add(_behaviour(self.parts, self.loading, Fingerprints()))
+            if self.behaviour in found or len(found) > 1:
+                return
+        raise BenchError(
+            f"{', '.join(map(describe_reference, self.references))} changed while the run was "
+            "under way, or computes something else in another process than in the first"
+        )
 
     def try_on(self, device: torch.device) -> None:
         """Refuse, before any work, a model that cannot be moved to the GPU that will run it."""
@@ -162,7 +168,7 @@ class ExternalWeights(Weights):
 
     def __getstate__(self) -> dict[str, Any]:
         live = any(isinstance(reference, nn.Module) for reference in self.references)
-        return vars(self) | {"parts": self.parts if live else []}
+        return vars(self) | {"parts": self.parts if live else [], "unchecked": True}
 
 
 def locate(model: str | nn.Module, *, allow_code: bool) -> Reference:

@@ -36,9 +36,9 @@ class PickledUnits:
     def pack(cls, units: Sequence[Unit]) -> "PickledUnits":
         try:
             pickled = _dumps(units)
-        except (pickle.PicklingError, TypeError) as error:
+        except (pickle.PickleError, TypeError, RuntimeError) as error:
             raise InputError(
-                f"A class or function that you gave cannot be sent to another process ({error}). "
+                f"A class or model that you gave cannot be sent to another process ({error}). "
                 "Put it in a file of its own, or use one worker."
             ) from error
         files = {

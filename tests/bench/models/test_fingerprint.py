@@ -99,6 +99,22 @@ def test_a_replaced_file_behind_a_factory_is_measured_again(tmp_path):
         pickle.loads(sent).members(None)
 
 
+SHIFT = 0.0
+
+
+class Shifted(Calling):
+    def forward(self, x):
+        return self.net(x + SHIFT)
+
+
+def test_a_live_model_must_compute_the_same_where_it_is_sent(tmp_path, monkeypatch):
+    sent = pickle.dumps(weights(Shifted(None), tmp_path))
+    assert len(pickle.loads(sent).members(None)) == 1
+    monkeypatch.setitem(globals(), "SHIFT", 0.1)
+    with pytest.raises(bench.BenchError, match="computes something else"):
+        pickle.loads(sent).members(None)
+
+
 def test_other_kernels_and_threads_give_the_same_key(tmp_path):
     layers = [
         nn.Conv2d(1, 32, 3),
