@@ -74,6 +74,11 @@ class Classifier(nn.Module):
             x = x + (x.clamp(JUST_INSIDE, 1 - JUST_INSIDE) - x).detach()
         scores = self.own_scores(x)
         if self.scores == "labels":
+            if scores.min() < 0 or scores.max() >= self.classes:
+                raise BenchError(
+                    f"the model names a class beyond the data's {self.classes}. Make it return "
+                    "one-hot rows, which show how many classes it has"
+                )
             return F.one_hot(scores[:, 0].long(), self.classes).float()
         scores = scores.float()
         if self.scores == "logits":

@@ -337,9 +337,12 @@ def _from_modules(given: object, name: str, loading: Loading) -> Loaded:
     if not models or not all(isinstance(model, nn.Module) for model in models):
         raise InputError(f"{name} must return an nn.Module, or a list of them.")
     for model in models:
+        _refuse_unusable_weights(model, name)
         borrow(model)
         if loading.relu_slope:
             make_leaky(model, loading.relu_slope)
+            if not any(isinstance(module, nn.LeakyReLU) for module in model.modules()):
+                raise InputError(f"--relu-slope replaces nn.ReLU modules, and {name} has none.")
     if isinstance(given, Ensemble) and (split := _as_members(given, name, loading)):
         return split
     members = [_adapt(model, loading.normalizer(), name, loading) for model in models]
@@ -351,6 +354,17 @@ def _from_modules(given: object, name: str, loading: Loading) -> Loaded:
     if libraries & {"timm", "transformers", "torchvision"} and not loading.normalizer():
         flags.append(UNNORMALISED)
     return Loaded([*members], type(models[0]).__name__, widths.pop(), flags=flags)
+
+
+def _refuse_unusable_weights(model: nn.Module, name: str) -> None:
+    for weight in model.parameters():
+        if weight.is_meta:
+            raise InputError(f"{name} has weights on the meta device, which hold no values.")
+        if not nn.parameter.is_lazy(weight) and weight.is_inference():
+            raise InputError(
+                f"{name} was made under torch.inference_mode(), so it can have no gradients. "
+                "Make it outside that."
+            )
 
 
 def _as_members(ensemble: Ensemble, name: str, loading: Loading) -> Loaded | None:

@@ -17,6 +17,7 @@ from tests.bench.models.support import (
     digits,
     evaluate,
     network,
+    untrained,
     warnings_of,
 )
 
@@ -97,11 +98,19 @@ def test_two_heads_are_refused_and_never_cut_to_the_first(tmp_path, options):
         (lambda: [network(), Calling(lambda net, x: F.pad(net(x), (0, 1)))], "numbers of outputs"),
         (lambda: network().state_dict(), "nn.Module"),
         (lambda: nn.Linear, "nn.Module"),
+        (lambda: network().to("meta"), "meta device"),
+        (torch.inference_mode()(untrained), "inference_mode"),
     ],
 )
 def test_what_is_no_classifier_is_refused(tmp_path, model, cause):
     with pytest.raises(bench.InputError, match=cause):
         evaluate(model(), tmp_path)
+
+
+def test_a_slope_that_reaches_no_relu_is_refused(tmp_path):
+    model = Calling(lambda net, x: net(x.flatten(1).relu()), nn.Linear(64, 10))
+    with pytest.raises(bench.InputError, match="has none"):
+        evaluate(model, tmp_path, relu_slope=0.1)
 
 
 def test_a_module_a_list_and_an_ensemble_score_as_in_plain_torch(tmp_path):
