@@ -10,32 +10,67 @@ from typing import TYPE_CHECKING
 from bench.errors import BenchError, InputError
 
 if TYPE_CHECKING:
+    from attacks.combiners import Combiner
     from attacks.contract import Attack, Finding, Problem, Proposal
     from bench.api import evaluate, load_ensemble, run
     from bench.models.ensemble import Ensemble
     from bench.store.reading import report, results
-    from defenses.defense import Defense, Precomputed
+    from defenses.adp import Adp, AdpAt
+    from defenses.defense import Defense, Precomputed, Tradeoff
+    from defenses.dverge import Dverge, DvergeAt
+    from defenses.fdt.variants import FdtHybrid, FdtRandom, FdtReleased, FdtTarget
+    from defenses.gal import Gal
+    from defenses.gradients import pgd
+    from defenses.hat import Hat
+    from defenses.igat import Igat
     from defenses.inputs import Batch, Epoch, EpochPlan, Task, TrainingSet
+    from defenses.n_fgsm import NFgsm
+    from defenses.pgd_at import PgdAt
+    from defenses.prediction import Preprocessor
     from defenses.recipe import Recipe
+    from defenses.trades import Trades
+    from defenses.trs import Trs
+    from defenses.vanilla import GaussianNoise, Vanilla
 
 __all__ = [
+    "Adp",
+    "AdpAt",
     "Attack",
     "Batch",
     "BenchError",
+    "Combiner",
     "Defense",
+    "Dverge",
+    "DvergeAt",
     "Ensemble",
     "Epoch",
     "EpochPlan",
+    "FdtHybrid",
+    "FdtRandom",
+    "FdtReleased",
+    "FdtTarget",
     "Finding",
+    "Gal",
+    "GaussianNoise",
+    "Hat",
+    "Igat",
     "InputError",
+    "NFgsm",
+    "PgdAt",
     "Precomputed",
+    "Preprocessor",
     "Problem",
     "Proposal",
     "Recipe",
     "Task",
+    "Tradeoff",
+    "Trades",
     "TrainingSet",
+    "Trs",
+    "Vanilla",
     "evaluate",
     "load_ensemble",
+    "pgd",
     "report",
     "results",
     "run",
@@ -46,6 +81,8 @@ _HOMES = (
     "bench.store.reading",
     "defenses.inputs",
     "defenses.defense",
+    "defenses.gradients",
+    "defenses",
     "attacks.contract",
     "bench.api",
 )

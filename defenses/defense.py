@@ -185,4 +185,5 @@ HOOKS = tuple(
 
 def overridden(defense: Defense) -> set[str]:
     """The hooks in which `defense` departs from normal training."""
-    return {hook for hook in HOOKS if getattr(type(defense), hook) is not getattr(Defense, hook)}
+    functions = {hook: getattr(getattr(defense, hook), "__func__", None) for hook in HOOKS}
+    return {hook for hook, function in functions.items() if function is not vars(Defense)[hook]}

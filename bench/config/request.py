@@ -235,7 +235,7 @@ class TrainRequest(Request):
         _ensemble(
             "--defense",
             "A,B|all",
-            "Names or file.py:Class; vanilla,fdt-hybrid by default.",
+            "Names, file.py:Class or A+B; vanilla,fdt-hybrid by default.",
             takes=list[str],
         ),
     ] = ()

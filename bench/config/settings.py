@@ -92,6 +92,7 @@ class SettingLayers:
         scopes: Sequence[str],
         own: Mapping[str, Any] | None = None,
         parents: Mapping[str, type] | None = None,
+        named_in_defaults: bool = True,
     ) -> Resolved:
         """`scopes` are the prefixes that reach the class, its own name last.
 
@@ -107,11 +108,12 @@ class SettingLayers:
             for field in dataclasses.fields(cls)
             if field.init
         }
+        presets = scopes if named_in_defaults else scopes[:-1]
         for layer in self.defaults:
             for scope, parent in (parents or {}).items():
                 inherited = _reaching(layer, [scope], _shared_fields(cls, parent))
                 preset |= {field: layer[key] for key, field in inherited}
-            preset |= {field: layer[key] for key, field in _reaching(layer, scopes, fields)}
+            preset |= {field: layer[key] for key, field in _reaching(layer, presets, fields)}
         reaching = _reaching(self.given, scopes, fields)
         self.used.update(key for key, _ in reaching)
         chosen = {**(own or {}), **{field: self.given[key] for key, field in reaching}}

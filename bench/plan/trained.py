@@ -13,7 +13,7 @@ from bench.measure.weights import TrainedWeights
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
-from bench.plugins.methods import Method, resolve, unique
+from bench.plugins.methods import Method, resolve_defense, unique
 from bench.train.ensemble_units import ensemble_units, try_a_step
 from bench.train.loop import CPU
 from bench.train.train_unit import TrainUnit
@@ -69,7 +69,7 @@ def _defenses(request: TrainRequest, resolved: ResolvedRequest) -> list[Method[D
         everything = isinstance(reference, str) and names.fold(reference) == ALL
         references += list(DEFENSES) if everything else [reference]
     methods = unique(
-        [resolve(Defense, reference, resolved.layers, [ALL]) for reference in references]
+        [resolve_defense(reference, resolved.layers, [ALL]) for reference in references]
     )
     if request.label and len(methods) > 1:
         raise InputError("--name labels one defense, and this run has several.")

@@ -2,10 +2,12 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from attacks.builtin import ATTACKS
@@ -15,13 +17,16 @@ from bench.config.settings import SettingLayers, as_json, file_digests
 from bench.errors import InputError
 from bench.plugins.registry import Origin, Registry
 from defenses import DEFENSES
+from defenses.combination import Combination
 from defenses.defense import Defense
 from defenses.fdt.variants import Fdt
 from reports.records import Settings
+from reports.records.sealed import digest
 
 Kind = TypeVar("Kind", Defense, Attack)
 
 ART_PREFIX = "art:"
+PAIR = re.compile(r"(.+?\.py:\w+|[\w-]+) *\+ *([^+].*)")
 REGISTRIES: dict[type, Registry] = {
     Defense: Registry("defense", "fdt_bench.defenses", DEFENSES),
     Attack: Registry("attack", "fdt_bench.attacks", ATTACKS),
@@ -48,6 +53,10 @@ class Method(Generic[Kind]):
         return built
 
     @property
+    def parts(self) -> Sequence["Method[Kind]"]:
+        return [self]
+
+    @property
     def settings(self) -> Settings:
         return as_json(self.build())
 
@@ -72,6 +81,77 @@ class Method(Generic[Kind]):
         }
 
 
+@dataclass(frozen=True)
+class Pair(Method[Defense]):
+    """`A+B`. Its settings are those of both, each under its own defense's name."""
+
+    data: Method[Defense]
+    training: Method[Defense]
+
+    @classmethod
+    def of(cls, data: Method[Defense], training: Method[Defense]) -> "Pair":
+        both = [data.origin, training.origin]
+        plugins = [origin for origin in both if not origin.builtin]
+        origin = dataclasses.replace(
+            (plugins or both)[-1],
+            name="+".join(origin.name for origin in both),
+            typed="+".join(origin.typed for origin in both),
+            source=digest([origin.source for origin in both]) if plugins else None,
+        )
+        files = _scoped(data.name, data.files) | _scoped(training.name, training.files)
+        pair = cls(Defense, origin, {}, data.changed | training.changed, files, data, training)
+        try:
+            pair.build()
+        except ValueError as error:
+            raise InputError(f"{origin.name} cannot be combined: {error}.") from error
+        return pair
+
+    def build(self) -> Defense:
+        return Combination(self.data.build(), self.training.build())
+
+    @property
+    def parts(self) -> Sequence[Method[Defense]]:
+        return [self.data, self.training]
+
+    @property
+    def settings(self) -> Settings:
+        data, training = (_scoped(part.name, part.settings) for part in self.parts)
+        return data | training
+
+    @property
+    def citations(self) -> list[str]:
+        return self.data.citations + self.training.citations
+
+    @property
+    def code(self) -> dict[str, object]:
+        return {"parts": [part.code for part in self.parts]}
+
+
+def _scoped(name: str, settings: Settings) -> Settings:
+    return {f"{name}.{key}": value for key, value in settings.items()}
+
+
+def split_pair(reference: str) -> list[str]:
+    """The two sides of `A+B`, or else the reference alone. A file's path may hold a plus."""
+    file, _, name = reference.rpartition(":")
+    if name.isidentifier() and Path(file).expanduser().is_file():
+        return [reference]
+    sides = PAIR.fullmatch(reference)
+    return list(sides.groups()) if sides else [reference]
+
+
+def resolve_defense(
+    reference: Any, layers: SettingLayers, also: Sequence[str] = ()
+) -> Method[Defense]:
+    """As `resolve`, and `reference` may be `A+B`."""
+    sides = split_pair(reference) if isinstance(reference, str) else [reference]
+    if len(sides) == 1:
+        return resolve(Defense, reference, layers, also)
+    if len(split_pair(sides[1])) > 1:
+        raise InputError(f"{reference} combines more than two defenses.")
+    return Pair.of(*(resolve(Defense, side, layers) for side in sides))
+
+
 def resolve(
     contract: type[Kind], reference: Any, layers: SettingLayers, also: Sequence[str] = ()
 ) -> Method[Kind]:
@@ -83,12 +163,15 @@ def resolve(
     if isinstance(reference, contract):
         own = {f.name: getattr(reference, f.name) for f in dataclasses.fields(reference) if f.init}
         reference = type(reference)
+    reference = next((name for name in DEFENSES if DEFENSES[name] is reference), reference)
     origin, cls = find_class(contract, reference, also)
     scopes = ["fdt", origin.name] if issubclass(cls, Fdt) else [origin.name]
     parents = {
         name: base for base in cls.__mro__[:0:-1] for name in DEFENSES if DEFENSES[name] is base
     }
-    resolved = layers.resolve(cls, scopes, own, parents)
+    # A stranger's defense may share a name with one of ours, and has no claim to its settings.
+    stranger = contract is Defense and not origin.builtin
+    resolved = layers.resolve(cls, scopes, own, parents, named_in_defaults=not stranger)
     return Method(
         contract, origin, resolved.values, resolved.changed, file_digests(resolved.values)
     )

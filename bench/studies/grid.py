@@ -18,6 +18,7 @@ from bench.errors import InputError
 from bench.measure.protocol import SUITES
 from bench.models import hubs
 from bench.plan.trained import ALL, DEFAULT_DEFENSES
+from bench.plugins.methods import split_pair
 from bench.studies.scaling import Scaling
 from bench.studies.study import Keys, Study, Variant
 from defenses import DEFENSES
@@ -190,6 +191,11 @@ class Grid:
         return os.curdir + os.sep + path if Path(path).name == path else path
 
     def _reference(self, written: str) -> str:
+        if (
+            not (self.folder / written.rpartition(":")[0]).is_file()
+            and len(sides := split_pair(written)) > 1
+        ):
+            return "+".join(map(self._reference, sides))
         file, _, name = written.rpartition(":")
         return f"{self._path(file)}:{name}" if file.endswith(".py") else written
 

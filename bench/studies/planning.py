@@ -13,14 +13,13 @@ from bench.measure.evaluation import Evaluation
 from bench.models import hubs
 from bench.pipeline import Pipeline
 from bench.plan.resolved import ResolvedRequest
-from bench.plugins.methods import resolve
+from bench.plugins.methods import resolve_defense
 from bench.running.execute import Outcome
 from bench.studies.grid import Grid, Run
 from bench.studies.library import shipped_files
 from bench.studies.pictures import Pictures
 from bench.studies.recording import Planned, blocks_of
 from bench.studies.study import Study, blaming, read_study
-from defenses.defense import Defense
 from reports.analysis.grouping import grouped
 from reports.records import TRANSFER_MATRIX
 from reports.records.sealed import write_sealed
@@ -108,7 +107,7 @@ class Planner:
         self._layers.append(layers)
         of_attacks = {key for key in layers.used if not key.lower().startswith("train.")}
         if isinstance(request, TrainRequest):
-            resolve(Defense, request.defenses[0], layers)
+            resolve_defense(request.defenses[0], layers)
         elif reason := self._unavailable(request, resolved.facts):
             absent[reason].append(request.label or request.models[0].rpartition(":")[2])
             return []

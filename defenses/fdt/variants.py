@@ -94,7 +94,7 @@ class Fdt(Defense):
         targets = targets_of(data, self._partition_number(task, epoch.number)).numpy()
         rng = data.rng("allocation")
         allocated = weaknesses(labels, targets, task.members, task.classes, self.allocation, rng)
-        weak = allocated[epoch.member]
+        weak = allocated[epoch.member or 0]  # Members train together only with no allocation.
         clean = weak if self.weak_parts == "clean" else lost_classes(labels, weak)
         return EpochPlan(
             indices=torch.from_numpy(~weak | clean).nonzero().flatten(),
