@@ -41,6 +41,7 @@ def run(
     epochs: int | None = None,
     settings: Mapping[str, object] | None = None,
     init: str | Path | Sequence[str | Path] | None = None,
+    monitor: bool = False,
     rule: Literal["softmax", "logits", "vote"] = "softmax",
     attack: AttackLike | Sequence[AttackLike] | None = None,
     eps: float | Sequence[float] | None = None,
@@ -74,6 +75,7 @@ def run(
         epochs: In place of the preset's.
         settings: What `--set` takes, as in `{"pgd.steps": 100}`.
         init: Weight files to start from.
+        monitor: Whether to measure clean and robust accuracy on held-out images after each epoch.
         rule: How the members' logits become the ensemble's answer.
         attack: Attacks or suites, as names, `file.py:Class`, classes or instances.
         eps: The budgets, for pixels in [0, 1]; by default the dataset's.
@@ -97,6 +99,7 @@ def run(
         seeds=seeds,
         epochs=epochs,
         init=init,
+        monitor=monitor,
         dataset=dataset,
         data_dir=data_dir,
         split=split,
@@ -123,6 +126,7 @@ def evaluate(
     dataset: DataLike,
     class_map: str | Path | Mapping[Any, int | str] | Sequence[str] | None = None,
     arch: ArchLike | None = None,
+    defense: DefenseLike | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     relu_slope: float = 0.0,
@@ -161,6 +165,7 @@ def evaluate(
             all outputs in order; or a file of either. By default classes are matched by name.
         arch: The architecture of a weight file, if it cannot be recognised, or of a stored run
             that was trained with a plug-in.
+        defense: The plug-in that trained a stored run, if it has a preprocessor or a combiner.
         mean: The normalisation's mean for each channel, if the model lacks it.
         std: Its standard deviation.
         relu_slope: For weights that were trained with leaky ReLUs.
@@ -176,6 +181,7 @@ def evaluate(
     request = EvalRequest.of(
         models=model,
         class_map=class_map,
+        defense=defense,
         mean=mean,
         std=std,
         relu_slope=relu_slope,
@@ -202,20 +208,27 @@ def evaluate(
     return _answer(request, placement, quiet)
 
 
-def load_ensemble(run: str, *, out: str | Path = "runs", arch: ArchLike | None = None) -> Ensemble:
+def load_ensemble(
+    run: str,
+    *,
+    out: str | Path = "runs",
+    arch: ArchLike | None = None,
+    defense: DefenseLike | None = None,
+) -> Ensemble:
     """A trained ensemble, in eval mode on the CPU. It takes images in [0, 1].
 
     Args:
         run: Its label, its id, or the id of one of its results.
         out: The store's folder.
         arch: Its architecture, if that is a plug-in: a record never says which file to run.
+        defense: Likewise the plug-in that trained it, if that has a preprocessor or a combiner.
     """
     store = Store(Path(out).expanduser())
     model = find_run(run, store)
-    weights = stored_weights(model, store, arch)
+    weights = stored_weights(model, store, arch, defense)
     if weights.other_code:
         warnings.warn(OTHER_CODE.message, stacklevel=2)
-    return Ensemble(weights.members(store), model.rule).eval()
+    return Ensemble(weights.members(store), weights.combiner(store) or model.rule).eval()
 
 
 def _answer(

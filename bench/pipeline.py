@@ -16,6 +16,7 @@ from bench.running.progress import Reporter
 from bench.running.slurm import Slurm
 from bench.store.cache import Store
 from bench.store.history import note_command
+from bench.train.train_unit import TrainUnit
 
 
 class Pipeline:
@@ -61,4 +62,10 @@ class Pipeline:
 
     def execute(self, plan: Sequence[Evaluation]) -> Outcome:
         force = self.placement.force
-        return execute(plan, self.store, self.launcher, self.reporter, self._about, force=force)
+        outcome = execute(plan, self.store, self.launcher, self.reporter, self._about, force=force)
+        for spec in (evaluation.spec for evaluation in plan):
+            model = outcome.records.models.get(spec.id)
+            asked = any(isinstance(u, TrainUnit) and u.monitor for u in spec.weights.needs)
+            if asked and model and model.training and not model.training.monitored:
+                self.reporter.say(f"{spec.title} was trained unmonitored; --force trains it again.")
+        return outcome

@@ -26,7 +26,7 @@ class Combination(Defense):
             raise ValueError(both if "loss" in second else "the one with a loss must come second")
         if not first & DATA_HOOKS:
             raise ValueError("the first does nothing to the data")
-        if not second:
+        if not second - {"depends_on_size"}:
             raise ValueError("the second adds nothing to the first")
         if clash := (first & second) - SHARED_HOOKS:
             raise ValueError(f"both define `{min(clash)}`, and only one can")

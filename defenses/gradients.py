@@ -78,14 +78,16 @@ def pairwise_cosines(gradients: Tensor) -> Tensor:
 @contextmanager
 def evaluating(*members: nn.Module) -> Iterator[None]:
     """Eval mode, so that a search for images leaves the batch-norm statistics alone."""
-    modes = [member.training for member in members]
+    modes = {module: module.training for member in members for module in member.modules()}
     try:
         for member in members:
             member.eval()
         yield
     finally:
-        for member, mode in zip(members, modes, strict=True):
-            member.train(mode)
+        for member in members:
+            member.train(modes[member])
+        for module, mode in modes.items():  # A plug-in may keep some layers in eval mode.
+            module.training = mode
 
 
 def require_pairs(task: Task) -> None:

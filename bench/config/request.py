@@ -261,6 +261,10 @@ class TrainRequest(Request):
             separator=None,
         ),
     ] = ()
+    monitor: Annotated[
+        bool,
+        _running("--monitor", None, "Measure held-out accuracy after each epoch.", takes=bool),
+    ] = False
 
 
 class EvalRequest(Request):
@@ -281,6 +285,12 @@ class EvalRequest(Request):
     class_map: Annotated[
         PathOrObject,
         _data("--class-map", "cat=0,dog=1|FILE", "The model's output for each class of the data."),
+    ] = None
+    defense: Annotated[
+        Any,
+        _ensemble(
+            "--defense", "FILE.py:CLASS", "For a run that predicts with its plug-in defense's code."
+        ),
     ] = None
     mean: Annotated[
         Numbers[Annotated[float, Field(ge=0, le=1)]],

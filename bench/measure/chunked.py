@@ -173,7 +173,8 @@ class ChunkedUnit(Unit):
         scored = (unit.read(store)[0] for unit in self.needs if isinstance(unit, ChunkedUnit))
         behaviour = next((notes.behaviour for notes in scored), None)
         with seeded(derive_seed(spec.seed, "randomised"), device):
-            scorer = Scorer(members, spec.rule, spec.classes, sample, behaviour)
+            rule = spec.weights.combiner(store) or spec.rule
+            scorer = Scorer(members, rule, spec.classes, sample, behaviour)
         weights = spec.weights.digest(store) or ""
         saved = store.load(self.checkpoint(store), UnitNotes)
         if saved and saved[0].info.weights == weights:

@@ -3,16 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
+from attacks.combiners import Combiner
 from bench.models.architecture import Architecture
+from bench.plugins.methods import Method
 from bench.plugins.registry import Origin
 from bench.store.cache import Store
 from bench.store.units import Unit
 from bench.train.ensemble_units import training_cost
-from bench.train.train_unit import Trained, TrainUnit, read_members
-from reports.records import Model, Training
+from bench.train.loop import predicting_modules
+from bench.train.train_unit import Trained, TrainUnit, read_members, read_own_weights
+from defenses.defense import Defense
+from defenses.inputs import Task
+from defenses.prediction import Preprocessed
+from reports.records import Model, Prediction, Training
 from reports.records.sealed import digest
 
 
@@ -45,12 +52,67 @@ class Weights(ABC):
     def members(self, store: Store) -> Sequence[nn.Module]:
         """On the CPU, in eval mode."""
 
+    def combiner(self, store: Store) -> Combiner | None:
+        """Their own, which takes the place of a built-in rule."""
+        return None
+
+    @property
+    def prediction(self) -> Prediction | None:
+        return None
+
     @abstractmethod
     def training(self, store: Store) -> Training | None: ...
 
 
 @dataclass(frozen=True)
-class TrainedWeights(Weights):
+class Predictor:
+    """Makes a defense's preprocessor and combiner, as they were made for training."""
+
+    defense: Method[Defense]
+    task: Task
+    seed: int
+
+    def fresh(self) -> nn.ModuleDict:
+        return nn.ModuleDict(predicting_modules(self.defense.build(), self.task, self.seed)).eval()
+
+    def trained(self, store: Store, key: str) -> dict[str, Any]:
+        modules = self.fresh()
+        if modules and self.defense.build().joint:
+            modules.load_state_dict(read_own_weights(store, key))
+        return dict(modules.items())
+
+
+class DefendedWeights(Weights):
+    """Those of our own training, where the defense may have a say in how they predict."""
+
+    @property
+    @abstractmethod
+    def predictor(self) -> Predictor | None: ...
+
+    @abstractmethod
+    def networks(self, store: Store) -> Sequence[nn.Module]:
+        """The members with nothing in front of them."""
+
+    def members(self, store: Store) -> Sequence[nn.Module]:
+        step, networks = self._own(store).get("preprocessor"), self.networks(store)
+        return networks if step is None else [Preprocessed(step, each).eval() for each in networks]
+
+    def combiner(self, store: Store) -> Combiner | None:
+        return self._own(store).get("combiner")
+
+    @property
+    def prediction(self) -> Prediction | None:
+        if not (self.predictor and (modules := self.predictor.fresh())):
+            return None
+        classes = {name: type(module).__name__ for name, module in modules.items()}
+        return Prediction(**classes, identity=digest(self.predictor.defense.identity))
+
+    def _own(self, store: Store) -> dict[str, Any]:
+        return self.predictor.trained(store, self.unit_keys[0]) if self.predictor else {}
+
+
+@dataclass(frozen=True)
+class TrainedWeights(DefendedWeights):
     """Those that this run trains."""
 
     units: tuple[TrainUnit, ...]
@@ -59,7 +121,12 @@ class TrainedWeights(Weights):
     def needs(self) -> Sequence[Unit]:
         return self.units
 
-    def members(self, store: Store) -> Sequence[nn.Module]:
+    @property
+    def predictor(self) -> Predictor:
+        unit = self.units[0]
+        return Predictor(unit.defense, unit.task, unit.setup.seed)
+
+    def networks(self, store: Store) -> Sequence[nn.Module]:
         return [member for unit in self.units for member in unit.members(store)]
 
     def training(self, store: Store) -> Training:
@@ -67,13 +134,15 @@ class TrainedWeights(Weights):
 
 
 @dataclass(frozen=True)
-class StoredWeights(Weights):
+class StoredWeights(DefendedWeights):
     """Those that an earlier run left in the store."""
 
     model: Model
     arch: Architecture
     other_code: bool = False
     """True if `arch` is not known to be the code with which they were trained."""
+    defense: Method[Defense] | None = None
+    """Needed only where the model's record has a `prediction`."""
 
     @property
     def plugins(self) -> Sequence[Origin]:
@@ -88,7 +157,15 @@ class StoredWeights(Weights):
     def unit_keys(self) -> list[str]:
         return self.model.units
 
-    def members(self, store: Store) -> Sequence[nn.Module]:
+    @property
+    def predictor(self) -> Predictor | None:
+        model, data = self.model, self.model.data
+        if not (self.defense and model.training):
+            return None
+        task = Task(model.members, len(data.class_names), data.shape, model.training.epochs)
+        return Predictor(self.defense, task, model.seed)
+
+    def networks(self, store: Store) -> Sequence[nn.Module]:
         return [member for key in self.unit_keys for member in read_members(store, key, self.arch)]
 
     def training(self, store: Store) -> Training | None:

@@ -39,6 +39,8 @@ def plan_given(
     if len(request.models) == 1 and isinstance(first, str) and _names_a_run(first, store):
         resolved = _resolved(request, preset, store)
         return [_stored(find_run(first, store), request, resolved, store)]
+    if request.defense:
+        raise InputError("--defense says how one of our runs predicts, and this is no run.")
     return [_external(request, preset, store, device)]
 
 
@@ -60,6 +62,8 @@ def _evaluation(
         "arch": request.arch and Architecture.find(request.arch).origin.typed,
         "settings": resolved.training.changed,
     }
+    defense = getattr(fields["weights"], "defense", None)
+    options["defense"] = defense and defense.origin.typed
     held_out = fields["arch"] if fields["arch"] in REGISTRY.builtin else resolved.preset.arch
     return resolved.evaluation(options, Architecture.find(held_out), **fields)
 
@@ -130,8 +134,11 @@ def _stored(
         )
     if facts.name == model.data.name and facts.split == "val" != model.data.split:
         raise InputError(f"{model.label} was trained on the images that --split val holds out.")
+    if request.rule and model.combined_by != model.rule:
+        raise InputError(f"{model.label} decides by its own {model.combined_by}, not by --rule.")
+    weights = stored_weights(model, store, request.arch, request.defense)
     kept = {"seed", "defense", "arch", "members", "preset", "settings", "changed", "citations"}
-    weights, fields = stored_weights(model, store, request.arch), model.model_dump(include=kept)
+    fields = model.model_dump(include=kept)
     if weights.other_code:
         fields |= {"arch": weights.arch.origin.name, "flags": [OTHER_CODE]}
     return _evaluation(

@@ -16,9 +16,12 @@ from bench.data import DataFacts, DataSource
 from bench.measure.weights import StoredWeights, TrainedWeights, Weights
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order
-from bench.train.train_unit import TrainingSetup
+from bench.train.train_unit import TrainingSetup, TrainUnit
+from reports.analysis.facts import without_prefix
+from reports.analysis.grouping import grouped
 from reports.records import Data, Flag, Model, Provenance, Settings
 from reports.records.sealed import digest
+from reports.text import counted, differing, flattened
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,10 +55,13 @@ class EnsembleSpec:
     changed: Settings = field(default_factory=dict)
     citations: Sequence[str] = ()
     flags: Sequence[Flag] = ()
+    aside: list[str] = field(default_factory=list)
+    """What tells it from others of the same title; `tell_apart` fills it in."""
 
     @property
     def title(self) -> str:
-        return f"{self.label}, seed {self.seed}" if self.weights.needs else self.label
+        seed = [f"seed {self.seed}"] if self.weights.needs else []
+        return ", ".join([self.label, *self.aside, *seed])
 
     @property
     def classes(self) -> int:
@@ -152,11 +158,28 @@ class EnsembleSpec:
             data=Data.model_validate(self.facts, from_attributes=True),
             changed=self.changed | self.by_value,
             training=self.weights.training(store),
+            prediction=self.weights.prediction,
             measures=measures,
             flags=[*self.flags, *flags],
             citations=list(self.citations),
             provenance=provenance,
         )
+
+
+def tell_apart(specs: Iterable[EnsembleSpec]) -> None:
+    """Add to the titles of a defense's ensembles, and of their training, the facts that differ."""
+    for alike in grouped(specs, lambda spec: spec.defense).values():
+        facts = [
+            {"data": spec.facts.name, "arch": spec.arch, "size": counted(spec.members, "member")}
+            | without_prefix(flattened(spec.changed), spec.defense)
+            for spec in alike
+        ]
+        for spec, aside in zip(alike, differing(facts), strict=True):
+            if spec.label == spec.defense:
+                spec.aside[:] = aside
+            for unit in spec.weights.needs:
+                if isinstance(unit, TrainUnit):
+                    unit.aside[:] = aside
 
 
 def extended(parts: Sequence[object], newer: Mapping[str, object]) -> list[object]:

@@ -13,9 +13,12 @@ from bench.measure.weights import TrainedWeights
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
+from bench.plan.spec import tell_apart
 from bench.plugins.methods import Method, resolve_defense, unique
+from bench.plugins.spelling import spelling_flags
 from bench.train.ensemble_units import ensemble_units, try_a_step
 from bench.train.loop import CPU
+from bench.train.monitor import IMAGES, Monitor
 from bench.train.train_unit import TrainUnit
 from defenses import DEFENSES
 from defenses.defense import Defense
@@ -49,17 +52,19 @@ def plan_training(
     refuse_too_many(len(methods) * len(seeds) * request.members)
     arch, given = _architecture(request, resolved)
 
+    monitor = _monitor(request, resolved) if request.monitor else None
     evaluations = []
     for seed in seeds:
         for method in methods:
             setup = resolved.setup(arch, seed)
-            units = ensemble_units(setup, method, request.members, given, preset.stand_ins)
+            units = ensemble_units(setup, method, request.members, given, preset.stand_ins, monitor)
             if seed == seeds[0] and not arch.origin.builtin:
                 try_a_step(units[0], device)
             evaluations.append(_evaluation(request, resolved, units))
         if seed == seeds[0]:  # Every seed has as many units, so the first tells.
             own = [unit for each in evaluations for unit in (*each.spec.weights.needs, *each.units)]
             refuse_too_many(len({unit.key for unit in own}) * len(seeds))
+    tell_apart(evaluation.spec for evaluation in evaluations)
     return evaluations
 
 
@@ -74,6 +79,12 @@ def _defenses(request: TrainRequest, resolved: ResolvedRequest) -> list[Method[D
     if request.label and len(methods) > 1:
         raise InputError("--name labels one defense, and this run has several.")
     return methods
+
+
+def _monitor(request: TrainRequest, resolved: ResolvedRequest) -> Monitor:
+    facts = resolved.facts
+    eps = request.eps[0] if request.eps and request.norm == "linf" else facts.eps[0]
+    return Monitor(resolved.source, min(IMAGES, facts.test_images), eps, request.rule or "softmax")
 
 
 def _architecture(
@@ -102,7 +113,7 @@ def _evaluation(
     flags = list(given.flags) if given else []
     if given and request.split == "val":
         flags.append(SEEN_IN_TRAINING)
-    options = {
+    options: dict[str, object] = {
         "defenses": method.origin.typed,
         "arch": setup.arch.origin.typed,
         "members": request.members,
@@ -110,11 +121,17 @@ def _evaluation(
         "epochs": None,  # It is among the settings.
         "settings": changed,
     }
+    weights, rule = TrainedWeights(units), request.rule
+    if weights.prediction and weights.prediction.combiner:
+        rule = options["rule"] = None  # It decides nothing, so it must not tell results apart.
+    if not method.origin.builtin:
+        parts = [part.build() for part in method.parts]
+        flags += spelling_flags(parts, weights.predictor.fresh().values())
     return resolved.evaluation(
         options,
         setup.arch,
-        weights=TrainedWeights(units),
-        rule=request.rule or "softmax",
+        weights=weights,
+        rule=rule or "softmax",
         seed=setup.seed,
         label=request.label or method.name,
         defense=method.name,

@@ -1,22 +1,27 @@
 """Whether a defense keeps the promises that the harness relies on, tried on digits."""
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from torch.nn import functional as F
 
+from attacks.target import Target
 from bench.config.presets import find_preset
 from bench.config.request import TrainRequest
-from bench.errors import BenchError
+from bench.errors import BenchError, InputError
+from bench.measure.chunked import SAMPLE_IMAGES
 from bench.measure.outcomes import CleanUnit
 from bench.plan.trained import plan_training
+from bench.plugins.spelling import IGNORED_NAME
 from bench.store.cache import Store
-from bench.store.units import Context, in_order
+from bench.store.units import Context, Unit, in_order
 from bench.train.loop import Trainer
-from bench.train.train_unit import TrainUnit
+from bench.train.train_unit import TrainingFault, TrainUnit
 
 CPU = torch.device("cpu")
 LEARNT_ACCURACY = 0.3
@@ -36,33 +41,49 @@ class _Interrupted(Exception):
 
 
 def check_defense(reference: str, members: int, settings: Mapping[str, object]) -> Iterator[Check]:
+    """A check is left out where an earlier failure would fail it too."""
     request = TrainRequest.of(
         defenses=reference, members=members, attacks="clean", settings={**TRIAL, **settings}
     )
-    spec = plan_training(request, find_preset("smoke"), need_data=True)[0].spec
+    try:
+        spec = plan_training(request, find_preset("smoke"), need_data=True)[0].spec
+    except InputError:
+        raise
+    except Exception as error:
+        yield _failed("runs", error)
+        return
     clean = CleanUnit(spec, SCORED_IMAGES)
     unit = next(unit for unit in spec.weights.needs if isinstance(unit, TrainUnit))
+    ignored = " ".join(flag.message for flag in spec.flags if flag.code == IGNORED_NAME)
+    yield Check("names its hooks", not ignored, ignored or "no name looks like a misspelt hook")
     with TemporaryDirectory() as folder:
         store = Store(Path(folder))
-        finite = _check("stays finite", lambda: _train_all(clean, store))
-        yield finite
-        if not finite.passed:
+        yield (runs := _check("runs", lambda: _train_all(spec.weights.needs, store)))
+        if not runs.passed:
             return
         first = unit.header(store)
         digest = first.digest if first else ""
-        yield _check("trains", lambda: _learnt(clean, store))
-        yield _check("repeats by seed", lambda: _same_again(unit, store, digest, stop_at=None))
-        yield _check("resumes", lambda: _same_again(unit, store, digest, stop_at=0.5))
+        yield (predicts := _check("predicts", lambda: _predict(clean, store)))
+        if predicts.passed:
+            yield _check("trains", lambda: _learnt(clean, store))
+            yield _check("can be attacked", lambda: _gradient(clean, store))
+        yield (repeats := _check("repeats by seed", lambda: _repeat(unit, store, digest)))
+        if repeats.passed:
+            yield _check("resumes", lambda: _resume(unit, store, digest))
         yield _check("stays on the device", lambda: step_on_meta(unit, store))
 
 
 def _check(name: str, attempt: Callable[[], str]) -> Check:
     try:
         return Check(name, True, attempt())
-    except BenchError as error:
-        return Check(name, False, str(error))
     except Exception as error:
-        return Check(name, False, f"{type(error).__name__}: {error}{_place(error)}")
+        return _failed(name, error)
+
+
+def _failed(name: str, error: Exception) -> Check:
+    if isinstance(error, BenchError):
+        return Check(error.promise if isinstance(error, TrainingFault) else name, False, str(error))
+    return Check(name, False, f"{type(error).__name__}: {error}{_place(error)}")
 
 
 def _place(error: Exception) -> str:
@@ -73,13 +94,20 @@ def _place(error: Exception) -> str:
         for frame in traceback.extract_tb(error.__traceback__)
         if not any(Path(frame.filename).is_relative_to(folder) for folder in libraries)
     ]
-    return f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    if not frames:
+        return ""
+    return f" (in {frames[-1].name}, at {Path(frames[-1].filename).name}:{frames[-1].lineno})"
 
 
-def _train_all(clean: CleanUnit, store: Store) -> str:
-    for unit in in_order([clean]):
+def _train_all(units: Sequence[Unit], store: Store) -> str:
+    for unit in in_order(units):
         unit.complete(Context(store, CPU))
-    return "no NaN or infinity in the loss or the weights"
+    return "no error, and no NaN or infinity in the loss or the weights"
+
+
+def _predict(clean: CleanUnit, store: Store) -> str:
+    clean.complete(Context(store, CPU))
+    return "the trained ensemble loads, and decides"
 
 
 def _learnt(clean: CleanUnit, store: Store) -> str:
@@ -90,21 +118,43 @@ def _learnt(clean: CleanUnit, store: Store) -> str:
     return detail
 
 
-def _same_again(unit: TrainUnit, store: Store, digest: str, stop_at: float | None) -> str:
+def _gradient(clean: CleanUnit, store: Store) -> str:
+    spec, (x, y) = clean.spec, clean.images().batch(torch.arange(SAMPLE_IMAGES), CPU)
+    rule = spec.weights.combiner(store) or spec.rule
+    loss = F.cross_entropy(
+        Target(spec.weights.members(store), rule, spec.classes)(x.requires_grad_()), y
+    )
+    gradient = torch.autograd.grad(loss, x, allow_unused=True)[0] if loss.requires_grad else None
+    if gradient is None or not gradient.nan_to_num().any():
+        raise BenchError(
+            "no gradient reaches the image, so it would only seem robust. Give the preprocessor "
+            "or the combiner a differentiable `stand_in`"
+        )
+    return "a gradient reaches the image"
+
+
+def _repeat(unit: TrainUnit, store: Store, digest: str) -> str:
+    unit.path(store).unlink()
+    advice = "Draw random numbers from torch's global generator or from `epoch.data.rng`"
+    return _same_weights(unit, store, digest, f"{advice}, and keep no state on the class")
+
+
+def _resume(unit: TrainUnit, store: Store, digest: str) -> str:
     def advance(share: float) -> None:
-        if stop_at is not None and share >= stop_at:
+        if share >= 0.5:
             raise _Interrupted
 
     unit.path(store).unlink()
-    try:
+    with suppress(_Interrupted):
         unit.complete(Context(store, CPU, advance))
-    except _Interrupted:
-        unit.complete(Context(store, CPU))
+    advice = "Keep all that lasts from step to step in the parameters and buffers of `make_extras`"
+    return _same_weights(unit, store, digest, advice)
+
+
+def _same_weights(unit: TrainUnit, store: Store, digest: str, advice: str) -> str:
+    unit.complete(Context(store, CPU))
     if (header := unit.header(store)) is None or header.digest != digest:
-        raise BenchError(
-            "the weights differ from the first run's. Keep no state between steps, and draw "
-            "random numbers from torch's global generator or from `epoch.data.rng`"
-        )
+        raise BenchError(f"the weights differ from the first run's. {advice}")
     return "the same weights, bit for bit"
 
 

@@ -97,6 +97,7 @@ class Pair(Method[Defense]):
             name="+".join(origin.name for origin in both),
             typed="+".join(origin.typed for origin in both),
             source=digest([origin.source for origin in both]) if plugins else None,
+            blind_spots=data.origin.blind_spots + training.origin.blind_spots,
         )
         files = _scoped(data.name, data.files) | _scoped(training.name, training.files)
         pair = cls(Defense, origin, {}, data.changed | training.changed, files, data, training)

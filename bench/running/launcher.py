@@ -113,8 +113,8 @@ class InProcess:
         while batch := backlog.take():
             (unit,) = batch
             reporter.start(unit)
-            advance = partial(reporter.advance, unit)
-            failure = attempt(unit, Context(store, self.device, advance, self.compile))
+            advance, remark = partial(reporter.advance, unit), partial(reporter.remark, unit)
+            failure = attempt(unit, Context(store, self.device, advance, self.compile, remark))
             backlog.end(unit, failed=failure is not None)
             yield UnitEnd(unit, failure)
 

@@ -26,6 +26,7 @@ class UnitClock:
     def __init__(self, task: TaskID) -> None:
         self.task = task
         self.started = self.last_line = time.monotonic()
+        self.remark = ""
         self.first: tuple[float, float] | None = None
 
     def time_left(self, share: float) -> str:
@@ -65,12 +66,15 @@ class Reporter:
 
     def advance(self, unit: Unit, share: float) -> None:
         running = self.running[unit.key]
-        left = running.time_left(share)
+        left = ", ".join(filter(None, [running.remark, running.time_left(share)]))
         self.bars.update(running.task, completed=share, left=left)
         due = time.monotonic() - running.last_line > SECONDS_BETWEEN_LINES
         if due and not self.console.is_terminal:
             running.last_line = time.monotonic()
             self.say(f"    {unit.title}: {share:.0%}" + (f", {left}" if left else ""))
+
+    def remark(self, unit: Unit, text: str) -> None:
+        self.running[unit.key].remark = text
 
     def finish(self, unit: Unit, failure: str | None = None) -> None:
         self.finished += 1
@@ -78,4 +82,5 @@ class Reporter:
         if running := self.running.pop(unit.key, None):
             self.bars.remove_task(running.task)
             outcome = "FAILED" if failure else duration(time.monotonic() - running.started)
+            outcome = ", ".join(filter(None, [running.remark, outcome]))
         self.say(f"[{self.finished}/{self.total}] {unit.title}: {outcome}")

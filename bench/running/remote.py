@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
@@ -77,7 +78,9 @@ def _dumps(units: Sequence[Unit]) -> bytes:
 
 
 class Event(BaseModel):
-    kind: Literal["started", "advanced", "said", "done", "failed", "disk-error", "interrupted"]
+    kind: Literal[
+        "started", "advanced", "remarked", "said", "done", "failed", "disk-error", "interrupted"
+    ]
     key: str = ""
     text: str = ""
     share: float = 0.0
@@ -93,6 +96,8 @@ class Event(BaseModel):
                 reporter.start(units[self.key])
             case "advanced":
                 reporter.advance(units[self.key], self.share)
+            case "remarked":
+                reporter.remark(units[self.key], self.text)
             case "said":
                 reporter.say(self.text)
             case "done":
@@ -137,7 +142,13 @@ class RemoteBatch:
                 lost.add(unit.key)
                 continue
             send(Event(kind="started", key=unit.key))
-            context = Context(store, self.device, self._advancer(unit, send), self.compile)
+            context = Context(
+                store,
+                self.device,
+                self._advancer(unit, send),
+                self.compile,
+                partial(_remark, unit, send),
+            )
             if (failure := attempt(unit, context)) is not None:
                 lost.add(unit.key)
             kind: Literal["done", "failed"] = "done" if failure is None else "failed"
@@ -153,3 +164,7 @@ class RemoteBatch:
                 send(Event(kind="advanced", key=unit.key, share=share))
 
         return advance
+
+
+def _remark(unit: Unit, send: Callable[[Event], None], text: str) -> None:
+    send(Event(kind="remarked", key=unit.key, text=text))

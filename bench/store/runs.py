@@ -4,12 +4,15 @@ import shlex
 from typing import Any
 
 from bench.config import names
+from bench.config.settings import SettingLayers
 from bench.errors import InputError
 from bench.measure.weights import StoredWeights
 from bench.models.architecture import REGISTRY, Architecture
+from bench.plugins.methods import REGISTRIES, Method, resolve_defense
 from bench.store.cache import Store
 from bench.store.reading import read_stores
 from bench.train.train_unit import Trained, TrainUnit
+from defenses.defense import Defense
 from reports.records import CLEAN, Flag, Model
 from reports.records.sealed import digest
 
@@ -54,7 +57,9 @@ def is_label(name: str, store: Store) -> bool:
     return any(model and model.units and model.label == name for model in records)
 
 
-def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeights:
+def stored_weights(
+    model: Model, store: Store, arch: Any = None, defense: Any = None
+) -> StoredWeights:
     # A record never says which file to run: only the caller can point at a plug-in's code.
     header = store.header(store.path(TrainUnit.kind, model.units[0]), Trained)
     trained_with = header.info.arch_source if header else None
@@ -70,7 +75,9 @@ def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeight
             f"{model.label} was trained as {'' if builtin else 'the plug-in '}{model.arch}, "
             f"and not as the built-in {found.origin.name}."
         )
-    weights = StoredWeights(model, found, other_code=found.origin.source != trained_with)
+    weights = StoredWeights(
+        model, found, found.origin.source != trained_with, _defense(model, defense)
+    )
     if weights.digest(store) != model.weights:
         raise InputError(
             f"The weights of {model.label} ({model.id}) are missing from {store.layout.root}, or "
@@ -84,6 +91,26 @@ def stored_weights(model: Model, store: Store, arch: Any = None) -> StoredWeight
                 f"The weights of {model.label} do not fit {found.origin.typed}: {error}"
             ) from error
     return weights
+
+
+def _defense(model: Model, reference: Any) -> Method[Defense] | None:
+    """The defense with the model's settings, if the weights cannot predict without it."""
+    if not model.prediction:
+        return None
+    if reference is None and model.defense not in REGISTRIES[Defense].names():
+        raise InputError(
+            f"{model.label} predicts with code of the plug-in defense '{model.defense}'. "
+            "Say where it is, as for `bench run`: --defense file.py:Class"
+        )
+    scope = "" if "+" in model.defense else f"{model.defense}."
+    settings = {scope + key: value for key, value in model.settings.items()}
+    method = resolve_defense(reference or model.defense, SettingLayers([], settings))
+    if digest(method.identity) != model.prediction.identity:
+        raise InputError(
+            f"{method.origin.typed} is not the defense that trained {model.label}, or has changed "
+            "since, so it would predict in another way. `bench run` trains it again."
+        )
+    return method
 
 
 def _training_command(model: Model, store: Store) -> str:

@@ -32,6 +32,8 @@ class Context:
     """Is told the share of the unit that is done, a resumed part included."""
     compile: bool | None = None
     """Whether training uses `torch.compile`; None means where it pays."""
+    remark: Callable[[str], None] = lambda text: None
+    """Is told how the work is going, as by the last epoch's loss."""
 
     def checkpoint_timer(self) -> Callable[[], bool]:
         """Call it wherever a checkpoint could be saved; it says whether one is due."""

@@ -13,6 +13,7 @@ from bench.measure.evaluation import Evaluation
 from bench.models import hubs
 from bench.pipeline import Pipeline
 from bench.plan.resolved import ResolvedRequest
+from bench.plan.spec import tell_apart
 from bench.plugins.methods import resolve_defense
 from bench.running.execute import Outcome
 from bench.studies.grid import Grid, Run
@@ -51,6 +52,7 @@ class Planner:
                 self._add(path.stem, study, folders[path])
         _refuse_unused(flags.settings, self._layers)
         self.plan = self._merged()
+        tell_apart(evaluation.spec for evaluation in self.plan)
         for record in self.records:
             pipeline.reporter.say(" ".join([f"{record.name}: {record.title}.", *record.notes]))
 

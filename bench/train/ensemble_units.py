@@ -14,6 +14,7 @@ from bench.plugins.methods import Method, resolve
 from bench.running.devices import seeded
 from bench.store.cache import Store
 from bench.train.loop import Trainer, TrainerConfig
+from bench.train.monitor import Monitor
 from bench.train.precomputed import PrecomputeUnit
 from bench.train.train_unit import Role, TrainingSetup, TrainUnit
 from defenses.defense import Defense
@@ -35,6 +36,7 @@ def ensemble_units(
     size: int,
     given: GivenWeights | None,
     stand_ins: bool,
+    monitor: Monitor | None = None,
 ) -> tuple[TrainUnit, ...]:
     defense = method.build()
     task = Task(size, setup.classes, setup.facts.shape, defense.recipe(setup.recipe).epochs)
@@ -63,7 +65,9 @@ def ensemble_units(
     def unit(indices: tuple[int, ...]) -> TrainUnit:
         warm = defense.warm_start() and given is None
         start = tuple(vanilla_member(setup, "member", index) for index in indices if warm)
-        return TrainUnit(setup, method, "member", indices, size, start, given, precomputed, frozen)
+        return TrainUnit(
+            setup, method, "member", indices, size, start, given, precomputed, frozen, monitor
+        )
 
     if defense.joint:
         return (unit(tuple(range(size))),)
@@ -121,4 +125,5 @@ def training_cost(units: Sequence[TrainUnit], store: Store) -> Training:
         prerequisite_seconds=sum(cost.seconds for cost in before),
         peak_memory_bytes=max(info.peak_memory_bytes for info in own),
         loss_curves=[info.losses for info in own],
+        monitored=[info.monitored for info in own if info.monitored],
     )

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
@@ -24,10 +24,12 @@ from bench.store.units import Context, Unit
 from bench.train.batches import rows_on
 from bench.train.compiling import speed_up
 from bench.train.loop import OWN_MODULES, Trainer, TrainerConfig
+from bench.train.monitor import Monitor, log_to_tensorboard
 from defenses.defense import Defense
 from defenses.inputs import Task, TrainingSet
 from defenses.recipe import Recipe, derive_seed
-from reports.records import Provenance
+from reports.records import Monitored, Provenance
+from reports.text import file_names
 
 if TYPE_CHECKING:
     from bench.train.precomputed import PrecomputeUnit
@@ -69,10 +71,19 @@ class TrainingSetup:
         """A write into a copy would reach training on a CPU only, and be lost by a resume."""
         original = self.training_set()
         if not (data.images.equal(original.images) and data.labels.equal(original.labels)):
-            raise BenchError(
+            raise TrainingFault(
+                "leaves the data alone",
                 f"{author} wrote into the training set that it was handed. Change a clone, and "
-                "pass that on in `EpochPlan.state`; or change the batch in `transform` or `loss`."
+                "pass that on in `EpochPlan.state`; or change the batch in `transform` or `loss`.",
             )
+
+
+class TrainingFault(BenchError):
+    """A promise that a defense broke, under the name that `bench conform` gives it."""
+
+    def __init__(self, promise: str, message: str) -> None:
+        super().__init__(message)
+        self.promise = promise
 
 
 class Cost(BaseModel):
@@ -97,13 +108,25 @@ class Trained(BaseModel):
     steps: int = 0
     seconds: float = 0.0
     peak_memory_bytes: int = 0
+    monitored: Monitored | None = None
 
 
-def read_members(store: Store, key: str, arch: Architecture) -> list[Member]:
+def _read(store: Store, key: str) -> tuple[Trained, dict[str, Tensor]]:
     path = store.path(TrainUnit.kind, key)
     if (loaded := store.load(path, Trained)) is None:
         raise BenchError(f"the weights in {path} are missing or damaged; `bench run` makes them")
-    info, weights = loaded[0].info, loaded[1]
+    return loaded[0].info, loaded[1]
+
+
+def read_own_weights(store: Store, key: str) -> dict[str, Tensor]:
+    """Those of the defense's preprocessor and combiner."""
+    return {
+        name: each for name, each in _read(store, key)[1].items() if name.startswith(OWN_MODULES)
+    }
+
+
+def read_members(store: Store, key: str, arch: Architecture) -> list[Member]:
+    info, weights = _read(store, key)
     with seeded(0, torch.device("cpu")):
         members = [
             arch.member(info.shape, info.classes, relu_slope=info.relu_slope)
@@ -137,13 +160,17 @@ class TrainUnit(Unit):
     """By epoch."""
     frozen: "TrainUnit | None" = None
     """The network that the loss gets as `batch.frozen`."""
+    monitor: Monitor | None = None
+    aside: list[str] = field(default_factory=list)
+    """What tells it from others of the same title; `tell_apart` fills it in."""
 
     @property
     def title(self) -> str:
         if self.role != "member":
             return f"train {self.role} {self.setup.arch.origin.name} {self.indices[0] + 1}"
         which = f"{self.size} members" if len(self.indices) > 1 else f"member {self.indices[0] + 1}"
-        return f"train {self.defense.name}, {which}, seed {self.setup.seed}"
+        name = ", ".join([self.defense.name, *self.aside])
+        return f"train {name}, {which}, seed {self.setup.seed}"
 
     @property
     def needs(self) -> Sequence["TrainUnit | PrecomputeUnit"]:
@@ -166,6 +193,10 @@ class TrainUnit(Unit):
     def steps(self) -> int:
         recipe = self.recipe
         return len(self.indices) * recipe.epochs * self.setup.images // recipe.batch_size
+
+    @property
+    def task(self) -> Task:
+        return Task(self.size, self.setup.classes, self.setup.facts.shape, self.recipe.epochs)
 
     def identity(self) -> object:
         setup = self.setup
@@ -199,13 +230,12 @@ class TrainUnit(Unit):
 
     def trainer_config(self) -> TrainerConfig:
         setup, defense, recipe = self.setup, self.defense.build(), self.recipe
-        task = Task(self.size, setup.classes, setup.facts.shape, recipe.epochs)
         member = None if defense.joint else self.indices[0]
         seed = derive_seed(setup.seed, self.role, *self.indices)
         data = setup.training_set()
         if not self.defense.origin.builtin:
             data = copy.deepcopy(data)
-        return TrainerConfig(defense, recipe, task, data, member, seed)
+        return TrainerConfig(defense, recipe, self.task, data, member, seed)
 
     def fresh_members(self) -> list[Member]:
         """Their first weights are the same under every defense."""
@@ -262,18 +292,32 @@ class TrainUnit(Unit):
             info.peak_memory_bytes = max(info.peak_memory_bytes, trainer.memory.bytes)
             if epoch == 0:
                 self._result(trainer, layout)
+            self._report_epoch(trainer, info, context)
             if checkpoint_due():
                 store.save(self.checkpoint(store), trainer.state(), info)
         store.save(self.path(store), self._result(trainer, layout), info)
+
+    def _report_epoch(self, trainer: Trainer, info: Trained, context: Context) -> None:
+        loss = info.losses[-1]
+        remark = f"loss {loss:.3g}"
+        if self.monitor:
+            seen = info.monitored = self.monitor.extend(info.monitored, trainer, len(info.losses))
+            (name,) = file_names([self.title.removeprefix("train ")], [self.key])
+            log_to_tensorboard(
+                context.store.layout.tensorboard / f"{name}-{self.key[:6]}", loss, seen
+            )
+            remark += f", clean {seen.clean[-1]:.1%}, robust {seen.robust[-1]:.1%}"
+        context.remark(remark)
 
     def _result(self, trainer: Trainer, layout: set[tuple[str, torch.Size]]) -> dict[str, Tensor]:
         """The weights to keep. They are refused if the architecture could not load them again."""
         weights: dict[str, Tensor] = trainer.result().state_dict()
         if odd := layout ^ _layout(_of_members(weights)):
-            raise BenchError(
+            raise TrainingFault(
+                "can be loaded",
                 f"{self.defense.name} leaves members that {self.setup.arch.origin.name} cannot "
                 f"load: '{min(odd)[0]}' is new, missing or of another shape. Keep the defense's "
-                "own tensors in `make_extras`, and return plain members from `final_members`."
+                "own tensors in `make_extras`, and return plain members from `final_members`.",
             )
         return weights
 
@@ -301,7 +345,8 @@ class TrainUnit(Unit):
         kept = "No epoch was saved"
         if saved := store.header(self.checkpoint(store), Trained):
             kept = f"Epoch {len(saved.info.losses)} is kept in {self.checkpoint(store)}"
-        raise BenchError(
+        raise TrainingFault(
+            "stays finite",
             f"the loss or the weights turned non-finite in epoch {epoch + 1}. {kept}. "
-            "Try a lower learning rate, or look for a log or a division in the loss."
+            "Try a lower learning rate, or look for a log or a division in the loss.",
         )

@@ -44,7 +44,8 @@ def without_prefix(settings: dict[str, str], owner: str) -> dict[str, str]:
 
 def _build(model: Model) -> dict[str, str]:
     facts = {"arch": model.arch, "members": counted(model.members, "member")}
-    facts["rule"] = f"mean {model.rule}" if model.rule in ("softmax", "logits") else model.rule
+    rule = model.combined_by
+    facts["rule"] = f"mean {rule}" if rule in ("softmax", "logits") else rule
     if model.training:  # Someone's checkpoint owes nothing to a preset.
         facts["preset"] = f"{model.preset} preset"
     return facts

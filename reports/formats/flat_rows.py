@@ -64,7 +64,7 @@ _OUTCOME: dict[str, Callable[[Result], object]] = {
     "distortion": lambda result: result.distortion,
 }
 _MODEL: dict[str, Callable[[Model], object]] = {
-    "rule": lambda model: model.rule,
+    "rule": lambda model: model.combined_by,
     "preset": lambda model: model.preset,
     "split": lambda model: model.data.split,
     "official": lambda model: model.data.official,

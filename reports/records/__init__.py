@@ -89,6 +89,16 @@ class Training(Frozen):
         return self.seconds + self.prerequisite_seconds
 
 
+class Prediction(Frozen):
+    """How a defense departs from plain members under a built-in rule."""
+
+    preprocessor: str | None = None
+    combiner: str | None = None
+    """The names of their classes. A combiner takes the place of the model's `rule`."""
+    identity: str
+    """A hash of the defense that makes them, without which the weights cannot predict."""
+
+
 class Model(Frozen):
     """One ensemble: one seed of a defense, or someone's checkpoint."""
 
@@ -125,6 +135,12 @@ class Model(Frozen):
     citations: list[str]
     """BibTeX entries."""
     provenance: Provenance
+    prediction: Prediction | None = None
+
+    @property
+    def combined_by(self) -> str:
+        """The rule, or the defense's own combiner."""
+        return (self.prediction and self.prediction.combiner) or self.rule
 
 
 class Measurement(Frozen):

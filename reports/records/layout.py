@@ -63,6 +63,10 @@ class Layout:
         return self.root / "logs"
 
     @property
+    def tensorboard(self) -> Path:
+        return self.root / "tensorboard"
+
+    @property
     def report(self) -> Path:
         return self.root / "report"
 

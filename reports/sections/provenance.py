@@ -46,7 +46,7 @@ def _model_table(scope: Scope, machines: Machines) -> Table:
         seeds = ", ".join(str(each.seed) for each in series.models)
         used = ", ".join(dict.fromkeys(_machine(m.provenance, machines) for m in series.models))
         return (
-            f"{model.defense}, {model.members} × {model.arch}, {model.rule} rule, "
+            f"{model.defense}, {model.members} × {model.arch}, {model.combined_by} rule, "
             f"{model.preset} preset, seed {seeds}, on {used}"
         )
 

@@ -196,7 +196,7 @@ def test_a_faulty_plug_in_is_refused_before_any_work(cli, flag, source, message)
 
 def test_conformance_passes_a_sound_defense(cli):
     write_defense("batch.x + 0.01 * torch.randn_like(batch.x)")
-    assert cli("conform mine.py:Mine --members 1").out.count("pass ") == 5
+    assert cli("conform mine.py:Mine --members 1").out.count("pass ") == 8
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_conformance_passes_a_sound_defense(cli):
         (
             "batch.x + random() / 99",
             "random = __import__('random').Random().random",
-            ["repeats by seed", "resumes"],
+            ["repeats by seed"],
         ),
         ("batch.x + torch.randn(batch.x.shape) / 99", "", ["stays on the device"]),
         ("batch.x * batch.x.max().item()", "", ["stays on the device"]),
