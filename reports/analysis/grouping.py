@@ -56,6 +56,8 @@ class Series:
     """What tells it from the others of its scope."""
     key: str = ""
     """Its name in the page's address, and for `bench report --defense`."""
+    short_name: str = ""
+    """For a sentence: its label alone, if no other series has it."""
     parent: "Series | None" = None
     """For a variant: its defense as it comes."""
 
@@ -244,9 +246,10 @@ def series_of(models: Iterable[Model]) -> list[Series]:
         return _position(family, list(BUILT_IN)), family, named, natural(each.name)
 
     series.sort(key=order)
-    wishes = [each.label if each in plain else each.name for each in series]
+    labels = Counter(each.label for each in series)
+    wishes = [s.label if s in plain or labels[s.label] == 1 else s.name for s in series]
     for each, key in zip(series, file_names(wishes, [s.name for s in series]), strict=True):
-        each.key = key
+        each.key, each.short_name = key, each.label if labels[each.label] == 1 else each.name
     # A defense as it comes goes before its variants, and so keeps its own style.
     styled = sorted(series, key=lambda each: each not in plain)
     for each, style in zip(styled, distinct([_family(s) for s in styled]), strict=True):

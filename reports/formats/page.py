@@ -156,9 +156,10 @@ def _records(scopes: Sequence[Scope], collection: Collection) -> Iterator[tuple[
 
 
 def _outcome(result: Result) -> str:
+    share = f"{100 * result.accuracy:.1f}%"
     if result.expected:
-        return f"{100 * result.accuracy:.1f}% of queries on {result.images:,} images"
-    return f"{result.correct:,} of {result.images:,} images"
+        return f"{share} of queries, on {result.images:,} images"
+    return f"{result.correct:,} of {result.images:,} images ({share})"
 
 
 def _record(

@@ -99,8 +99,11 @@ def _still_standing(condition: Condition, series: Series) -> Cell:
         known = [
             best_known(r, [other for other in swept if other.model == r.model]) for r in results
         ]
-        ids = [*(result.id for result in results), *(id_ for k in known for id_ in k.records)]
-        lower = averaged((100 * k.accuracy for k in known), records=ids)
+        lower = Cell()
+        if earlier := [record for each in known for record in each.records]:
+            note = "Less the images that broke at a smaller ε."
+            evidence = Evidence((*(result.id for result in results), *earlier), note=note)
+            lower = replace(averaged(100 * each.accuracy for each in known), evidence=evidence)
     footnotes = tuple(footnote for footnote in own.footnotes if footnote != UNDERCUT)
     cell = lower if lower.number else own
     return with_interval(replace(cell, footnotes=footnotes), condition.first.images)

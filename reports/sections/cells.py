@@ -94,7 +94,7 @@ def best_known_cell(condition: Condition, series: Series) -> Cell:
     if not (others := [record for known in seeds for record in known.records]):
         return Cell()
     ids = [result.id for result in condition.results[series]]
-    cell = averaged((100 * known.accuracy for known in seeds), records=ids)
+    cell = averaged(100 * known.accuracy for known in seeds)
     broken_by = Counter[str]()
     for known in seeds:
         broken_by.update(known.broken_by)
@@ -105,7 +105,7 @@ def best_known_cell(condition: Condition, series: Series) -> Cell:
         f"The suite's figure, less {images}{over} that other attacks broke: "
         f"{', '.join(f'{name} {count}' for name, count in counts)}."
     )
-    evidence = Evidence((*ids, *others), cell.evidence.values if cell.evidence else (), note)
+    evidence = Evidence((*ids, *others), note=note)
     detail = f"{most}{f' and {len(rest)} more' if rest else ''}: {images}"
     cell = Cell(detail=detail, value=cell.value, evidence=evidence)
     return with_interval(cell, condition.first.images)

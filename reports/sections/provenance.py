@@ -1,13 +1,14 @@
 """Where every number comes from: settings, versions, hardware and the command."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reports.analysis.grouping import Scope, Series
 from reports.model.section import PAPER, Section
 from reports.model.table import About, Cell, Row, Table
 from reports.records import TRANSFER_MATRIX, Model, Provenance
 from reports.sections.cells import about_attack, count_cell, data_footnotes, series_cell
-from reports.text import assignments
+from reports.text import assignments, differing, flattened
 
 Machines = dict[tuple[str, str], int]
 
@@ -50,13 +51,18 @@ def _model_table(scope: Scope, machines: Machines) -> Table:
             f"{model.preset} preset, seed {seeds}, on {used}"
         )
 
+    trained = {s: flattened(s.first.training.recipe) for s in scope.series if s.first.training}
+    own = dict(zip(trained, differing(list(trained.values())), strict=True)) if trained else {}
     rows = []
     for series in scope.series:
-        model = series.first
-        recipe = assignments(model.training.recipe) if model.training else "not trained here"
-        texts = description(series, model), assignments(model.settings), recipe
+        recipe = ", ".join(own.get(series, ["not trained here"]))
+        texts = description(series, series.first), assignments(series.first.settings), recipe
         rows.append(Row([series_cell(series), *map(Cell, texts)]))
-    return _folded(scope, "models", ("Defense", "Model", "Settings", "Training"), rows)
+    shared = {
+        ", ".join(fact for fact in trained[s].values() if fact not in own[s]) for s in trained
+    }
+    table = _folded(scope, "models", ("Defense", "Model", "Settings", "Training"), rows)
+    return replace(table, notes=[f"All were trained with {facts}." for facts in shared if facts])
 
 
 def _attack_table(scope: Scope) -> Table:

@@ -10,7 +10,8 @@ from reports.model.figure import Figure, Plot
 from reports.model.section import BEST, Section
 from reports.model.table import About, Cell, Footnote, Gap, Ranking, Row, Table, best_in_bold
 from reports.sections.cells import (
-    UNDERCUT,
+    SHORTENED,
+    WARNED,
     about_condition,
     accuracy_cell,
     best_known_cell,
@@ -28,6 +29,10 @@ NOTHING = "Only a worst case is ranked, and none is here. To get one: bench run 
 CLEAN_NOTE = "Clean accuracy is on the same images."
 GAP_NOTE = "Gaps are in points, from a paired test; p ≥ 0.05 counts as within noise."
 VARIANT_NOTE = "Variants follow their defense, and take no rank."
+CAVEATS = {
+    SHORTENED: "The attacks were shortened, so the figure is too high.",
+    WARNED: "The figure carries a warning.",
+}
 ONE_SEED = Footnote(
     "°", "one seed", "a side was trained once, so the gap is between weights, and not methods."
 )
@@ -105,7 +110,7 @@ def _ranking(scope: Scope, condition: Condition) -> Ranking:
             gaps[worse.key][better.key] = _gap(test.difference, test, one_seed)
     return Ranking(
         scores={series.key: condition.accuracy(series) for series in ranked},
-        names={series.key: series.name for series in ranked},
+        names={series.key: series.short_name for series in ranked},
         parents={series.key: series.parent.key for series in ranked if series.parent},
         leads={series.key: _lead(scope, condition, series) for series in ranked},
         gaps=gaps,
@@ -137,21 +142,19 @@ def _lead(scope: Scope, condition: Condition, series: Series) -> str:
     levels = "" if first.norm == "l2" or "/" in budget(eps) else f" ({in_levels(eps)})"
     images = "held-out training images" if scope.data.split == "val" else "images"
     text = (
-        f"On {first.images:,} {images} of {scope.name}, {series.name} keeps {worst.main}% under "
-        f"attack at {condition.threat}{levels}, and gets {clean.main}% clean."
+        f"On {first.images:,} {images} of {scope.name}, {series.short_name} keeps {worst.main}% "
+        f"under attack at {condition.threat}{levels}, and gets {clean.main}% clean."
     )
     if (known := best_known_cell(condition, series)).number:
         text += f" Its best known figure is {known.main}%{known.aside}."
-    if caveats := [footnote.name for footnote in worst.footnotes if footnote != UNDERCUT]:
-        text += f" Caveats: {', '.join(caveats)}."
-    return text
+    return " ".join([text, *(CAVEATS[each] for each in worst.footnotes if each in CAVEATS)])
 
 
 def _tradeoff_figure(scope: Scope) -> Figure:
     panels = []
     for condition in scope.rankings:
-        points = []
-        for series in (each for each in scope.series if each in condition.ranked()):
+        points, ranked = [], set(condition.ranked())
+        for series in (each for each in scope.series if each in ranked):
             clean = clean_cell(condition, series, scope.conditions).value or 0
             points.append(series_curve(series, [clean], [accuracy_cell(condition, series)]))
         plot = Plot(

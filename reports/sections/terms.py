@@ -53,7 +53,7 @@ def terms_table(scope: Scope) -> Table:
     terms += [(term, meaning, About()) for term, meaning in NUMBERS.items()]
     for defense, series in grouped(scope.series, lambda each: each.first.defense).items():
         names = (
-            ", ".join(dict.fromkeys(s.label for s in series)) if defense == EXTERNAL else defense
+            "; ".join(dict.fromkeys(s.label for s in series)) if defense == EXTERNAL else defense
         )
         ranked_in = (n for c, n in scope.rankings.items() if c.results.keys() & series)
         about = About(defense=tuple(each.key for each in series), ranking=tuple(ranked_in))

@@ -14,7 +14,8 @@ const MARKERS = {
   "*": polygon(5, 6, 0, 2.6), P: "M-1.6-5h3.2v3.4h3.4v3.2h-3.4v3.4h-3.2v-3.4h-3.4v-3.2h3.4Z",
   X: "M0-2.2l2.5-2.5 2.2 2.2-2.5 2.5 2.5 2.5-2.2 2.2-2.5-2.5-2.5 2.5-2.2-2.2 2.5-2.5-2.5-2.5 2.2-2.2Z",
 };
-const CHARACTER = 6.1;
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `11px ${getComputedStyle(document.body).fontFamily}`;
 
 const marker = (style, x = 0, y = 0) =>
   make("svg:path", { d: MARKERS[style.marker], class: classes({ marker: true, hollow: style.hollow }), transform: `translate(${x} ${y})` });
@@ -45,10 +46,10 @@ function figureView(figure, layout) {
 
 function axis(values, { zero, span = 0, percent, whole }, from, to) {
   let [low, high] = [Math.min(...values), Math.max(...values)];
-  const margin = 0.07 * (high - low || Math.abs(high) || 1);
+  const margin = Math.max(0.07 * (high - low || span || Math.abs(high) || 1), (span - high + low) / 2);
   high = Math.min(high + margin, percent ? 100.5 : Infinity);
   low = zero ? 0 : Math.max(Math.min(low - margin, high - span), percent || low >= 0 ? 0 : -Infinity);
-  const rough = (high - low) / Math.max(2, Math.abs(to - from) / 70);
+  const rough = (high - low) / Math.max(2, Math.abs(to - from) / (to < from ? 45 : 70));
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max([1, 2, 5, 10].find((m) => m * power >= 0.8 * rough) * power, whole ? 1 : 0);
   const ticks = [];
@@ -96,8 +97,11 @@ function plotView(plot, width) {
       const onclick = () => evidence && showEvidence(title, { evidence, interval: curve.intervals?.[i], footnotes: curve.footnotes });
       const bar = curve.intervals?.[i] && path(curve.intervals[i].map((end) => [left, y.at(end)]), "bar");
       const mark = i % every === 0 && !curve.dotted ? marker(curve.style, left, top) : make("svg:circle", { cx: left, cy: top, r: 4 });
-      const spot = name && freeSpot(name, left, top, taken, box);
-      const label = spot && text(name, { ...spot, class: curve.point_labels ? "value" : "name" });
+      const placed = (words, kind) => {
+        const spot = freeSpot(words, left, top, taken, box);
+        return spot && text(words, { ...spot, class: kind });
+      };
+      const label = name && (placed(name, curve.point_labels ? "value" : "name") ?? placed(name.replace(/ \(.*\)/, " …"), "value"));
       return [bar, make("svg:g", { class: "point", onclick }, make("svg:title", {}, title), mark, label)];
     };
     const line = path(points, classes({ line: true, dashed: curve.style.hollow, dotted: curve.dotted }));
@@ -112,7 +116,7 @@ function plotView(plot, width) {
 
 // The first place beside a point where its name covers nothing. Without one, the legend has it.
 function freeSpot(name, x, y, taken, box) {
-  const length = CHARACTER * name.length;
+  const length = ruler.measureText(name).width;
   const sides = [[8, 0], [-8 - length, 0], [5, -11], [-5 - length, -11], [5, 11], [-5 - length, 11], [-length / 2, -12], [-length / 2, 12]];
   for (const [right, down] of sides) {
     const own = [x + right, y + down - 5.5, x + right + length, y + down + 5.5];

@@ -58,14 +58,19 @@ function itemView(item, layout) {
 function answerView(section, layout) {
   const [table, ...rest] = section.items;
   const [figure, terms] = [rest.find((item) => item.panels), rest.find((item) => item.rows)];
-  const beside = layout.pixels >= 1150;
+  const beside = figure && layout.pixels >= 1150;
   const options = dataset.ranking.filter(({ key }) => section.rankings.includes(key));
   const term = ({ cells }) => make("div", {}, make("dt", {}, cells[0].text), " ", make("dd", {}, cells[1].text));
   return [
     table.verdict && make("p", { class: "verdict" }, table.verdict),
     options.length > 1 && select("Ranked by", "ranking", options, section.ranking),
-    make("div", { class: classes({ answer: true, beside }) }, itemView(table, layout), figure && itemView(figure, beside ? { ...layout, pixels: 450 } : layout)),
-    make("dl", { class: "terms", "aria-label": terms.caption }, terms.rows.map(term)),
+    make(
+      "div",
+      { class: classes({ answer: true, beside }) },
+      itemView(table, layout),
+      figure && itemView(figure, beside ? { ...layout, pixels: 420 } : layout),
+      make("dl", { class: "terms", "aria-label": terms.caption }, terms.rows.map(term)),
+    ),
   ];
 }
 

@@ -14,6 +14,10 @@ function make(tag, attributes = {}, ...children) {
   return element;
 }
 
+// A line may end at a space, but not at the hyphen of a name or a flag.
+const unbroken = (text = "") =>
+  text.split(/( )/).map((word) => (word.includes("-") && word.length < 20 ? make("span", { class: "word" }, word) : word));
+
 const classes = (flags) => Object.keys(flags).filter((name) => flags[name]).join(" ");
 const button = (label, onclick, more) => make("button", { type: "button", onclick, ...more }, label);
 
@@ -91,7 +95,7 @@ function grid(table, part, layout, sortBy) {
   const numeric = table.columns.map((_, i) => isNumeric(table, i));
   const longest = (texts) => texts.reduce((a, b) => (b.length > a.length ? b : a), "");
   const rooms = table.columns.map((_, i) => ({
-    signs: longest(table.rows.map(({ cells }) => signsOf(cells[i]))).length,
+    signs: longest(table.rows.map(({ cells }) => (cells[i].detail ? "" : signsOf(cells[i])))).length,
     spread: longest(table.rows.map(({ cells }) => cells[i].spread ?? "")),
   }));
   const isSplit = part.length < table.columns.length;
@@ -131,15 +135,16 @@ function grid(table, part, layout, sortBy) {
 
 // `room` keeps the digits in line where other numbers of the column have more after them.
 function content(cell, open, room = {}) {
-  const main = cell.bold ? make("b", {}, cell.text) : cell.text;
+  const main = cell.bold ? [make("b", {}, cell.text)] : unbroken(cell.text);
   const names = footnotesOf(cell).map((mark) => mark.name).join(", ");
+  const signs = (names || (room.signs && cell.number)) && make("sup", { title: names, style: `min-width:${room.signs ?? 0}ch` }, signsOf(cell));
+  if (cell.style) main.unshift(make("span", { class: "word" }, swatch(cell.style), main[0].length > 19 ? "" : main.shift()));
   return [
-    cell.style && swatch(cell.style),
     cell.evidence && open ? button(main, open, { class: "evidence" }) : main,
     cell.spread && make("small", {}, cell.spread),
-    (names || (room.signs && cell.number)) && make("sup", { title: names, style: `min-width:${room.signs ?? 0}ch` }, signsOf(cell)),
+    !cell.detail && signs,
     room.spread && cell.number && !cell.spread && make("small", { "data-room": room.spread }),
-    cell.detail && make("small", { class: "detail" }, " " + cell.detail.replaceAll("+", "+\u200b")),
+    cell.detail && make("small", { class: classes({ detail: true, short: cell.detail.length < 24 }) }, " " + cell.detail.replaceAll("+", "+\u200b"), names && signs),
   ];
 }
 
@@ -152,7 +157,7 @@ function showDialog(title, ...children) {
 }
 
 function commandView(command) {
-  const code = make("code", {}, command);
+  const code = make("code", {}, unbroken(command));
   const copy = async ({ target }) => {
     getSelection().selectAllChildren(code);
     // The clipboard is closed to a page that was served without TLS.

@@ -182,3 +182,14 @@ def test_every_layout_compiles_under_any_name_and_a_damaged_study_is_named(tmp_p
     text = compiled(store.report)
     assert f"{AWKWARD}: accuracy" in text
     assert "48.48" in text
+
+
+def test_a_sweep_is_in_its_settings_order_and_the_default_carries_its_value():
+    models = [paper_model(settings={"tau2": value}) for value in (1.0, 1.6, 0.4)]
+    records = [*models, *(make_result(model, "pgd", HALF) for model in models)]
+    study = make_study(*records, published=None, notes=["Said once.", "Said once."])
+    for entry, value in zip(study.blocks[0].entries[1:], (1.6, 0.4), strict=True):
+        entry.facts["tau2"] = f"tau2={value}"
+    (table,) = shown(study, *records).items
+    assert [str(cell) for cell in table.columns[2:]] == ["tau2=0.4", "tau2=1.0", "tau2=1.6"]
+    assert table.all_notes.count("Said once.") == 1

@@ -1,5 +1,6 @@
 """A block of a study, joined with those of its records that exist."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from reports.sections.cells import (
 )
 from reports.text import NORMS, budget, counted, differing, natural
 
-NO_SWEEP = {"label", "rule"}
+NO_SETTING = ("label", "arch", "members", "rule")
 
 
 class BlockResults:
@@ -51,7 +52,11 @@ class BlockResults:
         self.dataset, self._all_measures = block.dataset, block.measures
         self.measures = [m for m in block.measures if selection.wants(m.method, _suite(m), m.eps)]
         self.entries = self._with_sweeps_in_order(block.entries)
-        names = headings([entry.facts for entry in self.entries])
+        facts = [entry.facts for entry in self.entries]
+        self._usual = _usual(facts)
+        names = headings(
+            [{k: v for k, v in f.items() if k == "label" or self._usual.get(k) != v} for f in facts]
+        )
         self._headings = {e.series: name for e, name in zip(self.entries, names, strict=True)}
         if selection:
             self.entries = [e for e in self.entries if homes.keys() & e.models]
@@ -61,17 +66,11 @@ class BlockResults:
     def _with_sweeps_in_order(self, entries: Sequence[StudyEntry]) -> list[StudyEntry]:
         """Ensembles of one label all carry a setting that one of them has, and go by its value."""
         ordered = []
-        for alike in grouped(entries, lambda entry: entry.facts["label"]).values():
-            keys = sorted(
-                {k for e in alike for k, fact in e.facts.items() if "=" in fact} - NO_SWEEP
-            )
-            filled = [self._with_settings(entry, keys) for entry in alike]
-            rest = grouped(filled, lambda e: (e.facts.get("arch"), e.facts.get("members")))
-            for sweep in rest.values():
-                ordered += sorted(sweep, key=lambda e: [natural(e.facts.get(k, "")) for k in keys])
-        # Each takes the place of one with its label, so that the study's own order stands.
-        turns = {k: iter(v) for k, v in grouped(ordered, lambda e: e.facts["label"]).items()}
-        return [next(turns[entry.facts["label"]]) for entry in entries]
+        for sweep in grouped(entries, lambda e: tuple(map(e.facts.get, NO_SETTING))).values():
+            keys = sorted({key for entry in sweep for key in entry.facts} - set(NO_SETTING))
+            filled = [self._with_settings(entry, keys) for entry in sweep]
+            ordered += sorted(filled, key=lambda e: [natural(e.facts.get(k, "")) for k in keys])
+        return ordered
 
     def _with_settings(self, entry: StudyEntry, keys: Sequence[str]) -> StudyEntry:
         series = self.series(entry)
@@ -86,10 +85,11 @@ class BlockResults:
 
     @property
     def shared(self) -> str:
-        """The facts that hold for all of its ensembles."""
-        first, *others = (entry.facts for entry in self.entries)
-        common = (fact for key, fact in first.items() if all(o.get(key) == fact for o in others))
-        return ", ".join([*common, *[counted(count, "seed") for count in self._seed_count]])
+        """The facts that its ensembles' names leave out."""
+        common = [*self._usual.values(), *(counted(count, "seed") for count in self._seed_count)]
+        if not all(self._usual.items() <= entry.facts.items() for entry in self.entries):
+            common.append("unless a name says otherwise")
+        return ", ".join(common)
 
     @property
     def _seed_count(self) -> set[int]:
@@ -142,12 +142,26 @@ class BlockResults:
         return entry.records[self._all_measures.index(measure)]
 
 
+def _usual(facts: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Those of all; where labels alone tell them apart, also the build that most have."""
+    named_apart = len({each["label"] for each in facts}) == len(facts)
+    counts = Counter(item for each in facts for item in each.items())
+    return {
+        key: fact
+        for (key, fact), count in counts.items()
+        if count == len(facts)
+        or (named_apart and key in ("arch", "members") and 2 * count > len(facts))
+    }
+
+
 def headings(facts: Sequence[Mapping[str, str]]) -> list[Cell]:
     """Names made of what differs: the label first if that does, or else the rest alone."""
     one_label = len({each["label"] for each in facts}) == 1
     rest = differing([{k: v for k, v in each.items() if k != "label"} for each in facts])
     return [
-        Cell(", ".join(own)) if one_label and own else Cell(each["label"], ", ".join(own))
+        Cell(", ".join(own))
+        if one_label and own
+        else Cell(each["label"], ", ".join(fact for fact in own if fact != each["label"]))
         for each, own in zip(facts, rest, strict=True)
     ]
 

@@ -1,0 +1,106 @@
+"""A number's command gives that number; and `bench report` writes the reader's choice."""
+
+import csv
+import json
+import re
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import bench
+from tests.reports.factory import make_benchmark, make_data, make_model, make_run, write_store
+
+
+@pytest.fixture(autouse=True)
+def _no_drawing(monkeypatch):
+    monkeypatch.setattr("reports.formats.drawing.pdf", lambda figure: b"")
+
+
+def page_data(page):
+    return json.loads(re.search(r'application/json">(.*)</script>', page.read_text("utf-8"))[1])
+
+
+def test_running_a_numbers_command_gives_that_number(cli, tmp_path):
+    first, again = tmp_path / "first", tmp_path / "again"
+    flags = "--defense gaussian-noise --set gaussian-noise.sigma=0.2 --preset smoke --members 2"
+    flags += " --seeds 0,1 --attack fgsm,bim --eps 20/255 --images 40 --save-adversarial"
+    cli(f"""run {flags} --name "it's $mine" --out {first}""")
+    data = page_data(first / "report" / "index.html")
+    table = data["sections"][0]["items"][0]
+    cells = dict(zip((c["text"] for c in table["columns"]), table["rows"][0]["cells"], strict=True))
+    for heading, attack in (("Clean", "clean"), ("Worst case", "worst-case")):
+        for record in cells[heading]["evidence"]["records"]:
+            cli(f"{data['records'][record]['command'].removeprefix('bench ')} --out {again}")
+        rows = bench.results(again).query(f"attack == '{attack}'")
+        assert sorted(rows.seed) == [0, 1]
+        assert f"{100 * rows.accuracy.mean():.1f}" == cells[heading]["text"]
+    assert cells["Clean"]["value"] > cells["Worst case"]["value"]
+
+    with (first / "report" / "images.csv").open(encoding="utf-8") as file:
+        index = list(csv.DictReader(file))
+    broken = bench.results(first).eval("vulnerability * images").sum()
+    assert len(index) == round(broken) > 0
+    with np.load(first / index[-1]["npz"]) as saved:
+        row, picture = int(index[-1]["row"]), PIL.Image.open(first / "report" / index[-1]["png"])
+        clean, _, result = np.hsplit(np.array(picture)[..., 0] / 255, 3)
+        assert clean == pytest.approx(saved["clean"][row, 0], abs=0.002)
+        assert result == pytest.approx(saved["adversarial"][row, 0], abs=0.002)
+        assert index[-1]["predicted"] == str(saved["predicted"][row]) != index[-1]["label"]
+
+
+@pytest.fixture
+def store(tmp_path):
+    svhn, defenses = make_data("svhn"), ["vanilla", "dverge", "pgd-at", "fdt-hybrid"]
+    records = [
+        *make_benchmark(defenses, images=20),
+        *make_benchmark(defenses, images=20, data=svhn),
+    ]
+    records += make_run(make_model("fdt-hybrid", label="no allocation", data=svhn), images=20)
+    return write_store(tmp_path / "store", *records).root
+
+
+def test_a_choice_is_written_in_the_order_given(cli, store, tmp_path):
+    flags = (
+        "--defense fdt-hybrid,dverge --defense PGD-AT --dataset svhn --attack fast,mim --eps 0.02"
+    )
+    cli(f"report {flags} --out {store} --to paper")
+    with (tmp_path / "paper" / "accuracy-svhn.csv").open(encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    assert header[3:-1] == ["fdt-hybrid", "dverge", "pgd-at"]
+    assert [row[:2] for row in rows if row[0] not in ("best known", "seeds")] == [
+        ["clean", ""],
+        ["worst-case (fast-v1)", "0.02"],
+        ["mim", "0.02"],
+    ]
+    texts = "".join(path.read_text("utf-8") for path in (tmp_path / "paper").glob("*.tex"))
+    texts += (tmp_path / "paper" / "results.csv").read_text("utf-8")
+    assert not re.search("vanilla|allocation|cifar10", texts)
+    assert not (store / "report").exists()
+
+
+@pytest.mark.parametrize("name", ["no allocation", "fdt-hybrid-no-allocation"])
+def test_a_variant_is_chosen_by_its_label_or_its_key(store, tmp_path, name):
+    page = bench.report(store, defense=name, to=tmp_path / "paper")
+    (dataset,) = page_data(page)["datasets"]
+    assert [each["name"] for each in dataset["defense"]] == ["fdt-hybrid, no allocation"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({"defense": "dverg"}, "--defense dverg. The records have: dverge, fdt-hybrid, "),
+        ({"dataset": "mnist"}, "The records have: cifar10, svhn."),
+        ({"attack": "standard"}, "No result has --attack standard"),
+        ({"eps": "8/255"}, "--eps 8/255. The records have: 0.01, 0.02."),
+        ({"eps": "big"}, "--eps takes numbers"),
+        ({"defense": " "}, "--defense: it is empty"),
+        ({"defense": "dverge", "to": None}, "Give a folder with --to"),
+        ({"to": __file__, "defense": "dverge"}, "--to takes a folder"),
+    ],
+    ids=str,
+)
+def test_a_choice_that_cannot_be_met_is_refused(store, tmp_path, choice, message):
+    with pytest.raises(bench.InputError, match=re.escape(message)):
+        bench.report(store, **{"to": tmp_path / "paper"} | choice)
+    assert not (tmp_path / "paper").exists()
