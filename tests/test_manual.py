@@ -19,6 +19,22 @@ def test_every_defense_has_a_committed_worst_case(dataset):
     assert [name for name in DEFENSES if not measured.results(measured.models(name, dataset))] == []
 
 
+def test_the_readmes_python_example_gives_the_linear_models_exact_robust_accuracy(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    exec(next(block for block in blocks if "bench.evaluate" in block), scope := {})
+
+    layer, x, y = scope["model"][1], scope["images"][:200].flatten(1), scope["labels"][:200]
+    towards = layer.weight[None] - layer.weight[y, None]  # Each class's lead over the true one.
+    worst = (x[:, None] + 2 / 255 * towards.sign()).clamp(0, 1)
+    leads = (worst * towards).sum(-1) + layer.bias - layer.bias[y, None]
+    exact = [int((scores.argmax(1) == y).sum()) for scores in (layer(x), leads)]
+    assert scope["rows"].correct.tolist() == pytest.approx(exact, abs=1)
+    assert exact[1] > 150
+
+
 def test_its_links_lead_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
