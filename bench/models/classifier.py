@@ -241,7 +241,8 @@ def handing_back() -> Iterator[None]:
 def borrow(model: nn.Module) -> None:
     """Note the mode, device, `requires_grad` and gradients of a module that may be the caller's."""
     for module in reachable_modules(model):
-        parts = {**dict(module.named_children()), **dict(module.named_buffers(recurse=False))}
+        parts: dict[str, nn.Module | Tensor] = dict(module.named_children())
+        parts.update(module.named_buffers(recurse=False))
         if hasattr(module, "training"):  # Frozen TorchScript has no mode.
             _on_handing_back(partial(setattr, module, "training", module.training))
         _on_handing_back(partial(_restore_parts, module, parts))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attacks.combiners import COMBINERS
+from attacks.combiners import COMBINERS, Combiner
 from bench.data import DataFacts, Dataset, ModelInput
 from bench.errors import BenchError, InputError
 from bench.measure.weights import Weights
@@ -26,7 +26,7 @@ from bench.plugins.identity import identify
 from bench.running.devices import seeded
 from bench.store.cache import Store, tensor_digest
 from bench.train.batches import to_float
-from reports.records import Flag
+from reports.records import Flag, Prediction
 from reports.records.sealed import digest
 
 Reference = str | Pretrained | nn.Module
@@ -92,6 +92,8 @@ class Loaded:
     """False if `code` and the state dicts are sure to decide all that it computes."""
     rule: str | None = None
     """The one that a given `Ensemble` has."""
+    combiner: Combiner | None = None
+    """Its own, in place of a built-in rule."""
     flags: Sequence[Flag] = ()
 
 
@@ -136,6 +138,16 @@ class ExternalWeights(Weights):
             self._refuse_other_behaviour()
             self.unchecked = False
         return [member for part in self.parts for member in part.members]
+
+    def combiner(self, store: Store) -> Combiner | None:
+        self.members(store)
+        return self.parts[0].combiner
+
+    @property
+    def prediction(self) -> Prediction | None:
+        if (combiner := self.parts[0].combiner) is None:
+            return None
+        return Prediction(combiner=combiner.name, identity=digest(self.parts[0].code))
 
     def _refuse_other_behaviour(self) -> None:
         found = set()
@@ -220,6 +232,8 @@ def _load_all(references: Sequence[Reference], loading: Loading) -> list[Loaded]
         parts = [_load(reference, loading) for reference in references]
         if len(widths := {part.classes for part in parts}) > 1:
             raise InputError(f"The members have different numbers of outputs: {sorted(widths)}.")
+        if len(parts) > 1 and any(part.combiner for part in parts):
+            raise InputError("An Ensemble with a combiner of its own takes no further members.")
         members = [member for part in parts for member in part.members]
         for name in loading.straight_through:
             _pass_gradients_through(name, members, loading.sample)
@@ -230,15 +244,17 @@ def _load_all(references: Sequence[Reference], loading: Loading) -> list[Loaded]
 
 
 def _behaviour(parts: Sequence[Loaded], loading: Loading, fingerprints: Fingerprints) -> str:
-    return digest(
-        [
-            fingerprints.computed(member, loading.sample.to(_device(member)))
-            if part.opaque
-            else [tensor_digest(_tensors(member)), part.code]
-            for part in parts
-            for member in part.members
-        ]
-    )
+    found: list[object] = []
+    for part in parts:
+        # A combiner is traced together with the members whose logits it takes.
+        for model in [Ensemble(part.members, part.combiner)] if part.combiner else part.members:
+            sample = loading.sample.to(_device(part.members[0] if part.combiner else model))
+            found.append(
+                fingerprints.computed(model, sample)
+                if part.opaque
+                else [tensor_digest(_tensors(model)), part.code]
+            )
+    return digest(found)
 
 
 def _tensors(member: nn.Module) -> dict[str, Tensor]:
@@ -277,7 +293,7 @@ def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
             f"{path.name}:{name}, called with no arguments, raised {error!r}"
         ) from error
     loaded = _from_modules(made, f"{path.name}:{name}", loading)
-    return replace(loaded, code=code)
+    return replace(loaded, code=[code, loaded.code])
 
 
 def _from_file(path: Path, loading: Loading) -> Loaded:
@@ -332,7 +348,7 @@ def _from_onnx(path: Path, loading: Loading) -> Loaded:
     return Loaded([member], programs.ONNX, member.classes, code, opaque=False)
 
 
-def _from_modules(given: object, name: str, loading: Loading) -> Loaded:
+def _from_modules(given: Any, name: str, loading: Loading) -> Loaded:
     models = list(given) if isinstance(given, list | tuple | nn.ModuleList) else [given]
     if not models or not all(isinstance(model, nn.Module) for model in models):
         raise InputError(f"{name} must return an nn.Module, or a list of them.")
@@ -373,13 +389,15 @@ def _as_members(ensemble: Ensemble, name: str, loading: Loading) -> Loaded | Non
         return None
     if ensemble._forward_hooks or ensemble._forward_pre_hooks:
         return None
-    if type(ensemble.combiner) not in COMBINERS.values():
-        return None
     loaded = _from_modules(ensemble.members, name, loading)
     whole = _adapt(ensemble, loading.normalizer(), name, loading)
     scored = Ensemble(loaded.members, ensemble.combiner)
     same = _agree(whole.own_scores, scored, loading.sample.to(_device(whole)))
-    return replace(loaded, rule=ensemble.rule) if same else None
+    if not same:
+        return None
+    if type(ensemble.combiner) in COMBINERS.values():
+        return replace(loaded, rule=ensemble.rule)
+    return replace(loaded, combiner=ensemble.combiner, code=Fingerprints().held(ensemble.combiner))
 
 
 def _adapt(

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.jit._fuser import optimized_execution
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -50,7 +51,7 @@ class Fingerprints:
             x = sample.clone()
             x[1::2] = (x[1::2] + torch.rand(x[1::2].shape).to(x.device)) / 2
             trace = _Trace(x, self._describe)
-            with torch.no_grad(), torch.jit.optimized_execution(False), trace:
+            with torch.no_grad(), optimized_execution(False), trace:
                 member(x)
         return digest(trace.steps)
 

@@ -190,10 +190,10 @@ class _Transformers(Pretrained):
 
     def _network(self, classes: int | None) -> nn.Module:
         head = {"num_labels": classes, "ignore_mismatched_sizes": True} if classes else {}
-        network: nn.Module
-        network, report = self._load(
+        loaded: tuple[nn.Module, dict[str, Any]] = self._load(
             "AutoModelForImageClassification", output_loading_info=True, dtype=torch.float32, **head
         )
+        network, report = loaded
         # transformers fills what a file lacks with random numbers.
         absent = sorted(
             key for key in report["missing_keys"] if not classes or "classif" not in key
@@ -226,8 +226,8 @@ class _Transformers(Pretrained):
             for colour in ("black", "white")
         )
         std = 1 / (white - black)
-        mean, std = (values.round(decimals=5).tolist() for values in (-black * std, std))
-        return tuple(mean), tuple(std)
+        mean = -black * std
+        return tuple(mean.round(decimals=5).tolist()), tuple(std.round(decimals=5).tolist())
 
     @cached_property
     def expects(self) -> ModelInput:
@@ -265,7 +265,7 @@ class _Transformers(Pretrained):
         mean, std = (torch.tensor(values)[:, None, None] for values in self.normalisation)
         theirs = 255 * (self._processed(Image.fromarray(picture.transpose(1, 2, 0))) * std + mean)
         ours = torch.from_numpy(resized(picture[None], resizing)[0])
-        return ours.shape == theirs.shape and (ours - theirs).abs().mean() < RESIZING_TOLERANCE
+        return ours.shape == theirs.shape and float((ours - theirs).abs().mean()) < RESIZING_TOLERANCE
 
     @property
     def fixed_size(self) -> tuple[int, int] | None:
@@ -308,7 +308,7 @@ def _repository(library: str, name: str) -> str:
 def _download(name: str, allow_code: bool) -> Path:
     """Into Hugging Face's cache, which also serves it without a network."""
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
     class OnTerminals(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:

@@ -133,7 +133,7 @@ def load_onnx(path: Path) -> tuple[Program, Program | None, bytes]:
     content, shape, translation = graph.SerializeToString(), inputs[0].shape, _translated(graph)
     return (
         Program(runtime, shape, dtype),
-        translation and Program(translation, shape, dtype),
+        Program(translation, shape, dtype) if translation else None,
         content,
     )
 

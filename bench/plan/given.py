@@ -98,6 +98,8 @@ def _external(
     weights = ExternalWeights.read(references, loading)
     weights.try_on(device)
     parts = weights.parts
+    if request.rule and (own := parts[0].combiner):
+        raise InputError(f"The ensemble decides by its own {own.name}, not by --rule.")
     if expected is None:
         resolved.follow(ModelInput(parts[0].classes))
     if (members := sum(len(part.members) for part in parts)) > MAX_MEMBERS:

@@ -16,6 +16,7 @@ TARGETS = {
     "training[trs]": ("TRS", 1.2, 2),
     "pgd": ("PGD 50 × 5, at ε = 0.01 and 0.02", 4, 4),
     "standard_suite": ("`standard`, against AutoAttack alone, at ε = 0.01", 2, 2),
+    "fgsm_on_photos": ("FGSM on 40 photos with timm's ResNet-18, against plain torch", 0.5, 0.5),
 }
 
 

@@ -135,6 +135,25 @@ def test_an_ensemble_that_decides_in_its_own_way_is_scored_by_that(tmp_path):
         assert "members-hidden" in warnings_of(frame)
 
 
+def test_an_ensembles_own_combiner_decides_while_attacks_see_its_members(tmp_path):
+    class Weighted(bench.Combiner):
+        def __init__(self, shares):
+            super().__init__()
+            self.shares = nn.Parameter(torch.tensor(shares))
+
+        def forward(self, logits):
+            return torch.einsum("m,mnk->nk", self.shares, logits)
+
+    members = [network(), network(1, steps=3)]
+    for shares, alone in [([1.0, 0.0], members[0]), ([0.0, 1.0], members[1])]:
+        ensemble = bench.Ensemble(members, Weighted(shares))
+        frame = evaluate(ensemble, tmp_path)
+        assert counts(frame) == by_hand(alone)
+        assert (set(frame.members), set(frame.rule), warnings_of(frame)) == ({2}, {"Weighted"}, "")
+    with pytest.raises(bench.InputError, match="its own Weighted"):
+        evaluate(ensemble, tmp_path, rule="vote")
+
+
 def test_an_ensemble_that_its_members_do_not_reproduce_is_scored_whole(tmp_path):
     members = [Calling(lambda net, x: net(x).softmax(1), network(seed, 10)) for seed in (1, 2)]
     ensemble = bench.Ensemble(members, "logits")  # So it takes the mean of probabilities.
