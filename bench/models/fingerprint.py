@@ -110,7 +110,7 @@ class _Trace(TorchDispatchMode):
     """Sees every operation, in TorchScript too, and names each result by where it arose."""
 
     def __init__(self, x: Tensor, describe: Callable[[Any], object]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.describe = describe
         self.steps: list[object] = []
         # The tensors are kept so that their ids are not used again.

@@ -265,7 +265,9 @@ class _Transformers(Pretrained):
         mean, std = (torch.tensor(values)[:, None, None] for values in self.normalisation)
         theirs = 255 * (self._processed(Image.fromarray(picture.transpose(1, 2, 0))) * std + mean)
         ours = torch.from_numpy(resized(picture[None], resizing)[0])
-        return ours.shape == theirs.shape and float((ours - theirs).abs().mean()) < RESIZING_TOLERANCE
+        return (
+            ours.shape == theirs.shape and float((ours - theirs).abs().mean()) < RESIZING_TOLERANCE
+        )
 
     @property
     def fixed_size(self) -> tuple[int, int] | None:

@@ -240,12 +240,12 @@ class TrainUnit(Unit):
     def fresh_members(self) -> list[Member]:
         """Their first weights are the same under every defense."""
         setup, dataset = self.setup, load(self.setup.source)
-        normalisation = (None, None) if setup.arch.pretrained else (dataset.mean, dataset.std)
+        mean, std = (None, None) if setup.arch.pretrained else (dataset.mean, dataset.std)
         members = []
         for index in self.indices:
             with seeded(derive_seed(setup.seed, self.role, index, "init"), torch.device("cpu")):
                 member = setup.arch.member(
-                    setup.facts.shape, setup.classes, *normalisation, self.recipe.relu_slope
+                    setup.facts.shape, setup.classes, mean, std, self.recipe.relu_slope
                 )
             members.append(member)
         return members
