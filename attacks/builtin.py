@@ -7,6 +7,7 @@ from attacks.gradient import BIM, FGSM, MIM, PGD
 from attacks.mora import MORA, MultiTargetMORA
 from attacks.spsa import SPSA, SurrogateSPSA
 from attacks.transfer import Transfer
+from attacks.triage import Triage
 
 ATTACKS: dict[str, type[Attack]] = {
     "fgsm": FGSM,
@@ -15,6 +16,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "pgd": PGD,
     "mora": MORA,
     "mora-mt": MultiTargetMORA,
+    "triage": Triage,
     "autoattack": AutoAttack,
     "cw": CarliniWagner,
     "spsa": SPSA,

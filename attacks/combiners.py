@@ -43,6 +43,11 @@ class Combiner(nn.Module):
         names = (name for name, kind in COMBINERS.items() if kind is type(self))
         return next(names, type(self).__name__)
 
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether attacks follow something other than the real decision."""
+        return type(self).stand_in is not Combiner.stand_in
+
     def forward(self, logits: Tensor) -> Tensor:
         """From M×N×k `logits`, N×k scores whose largest entry is the real decision."""
         raise NotImplementedError(f"{self.name} must define forward(logits).")
@@ -58,7 +63,7 @@ class Combiner(nn.Module):
         Attacks that compare values or test for success by themselves need these.
         """
         scores: Tensor = self(logits)
-        if type(self).stand_in is Combiner.stand_in:
+        if not self.has_stand_in:
             return scores
         return _with_tie_break(_votes(scores[None]), self.stand_in(logits).log_softmax(-1))
 

@@ -12,15 +12,19 @@ from torch.nn import functional as F
 from attacks.combiners import Combiner, gap
 from attacks.contract import Attack, Problem, Proposal
 from attacks.geometry import project, steepest
-from attacks.margins import score_of, wrong_classes
+from attacks.margins import score_of, strongest_rivals, wrong_classes
 from attacks.settings import Count, Share, changed, incomplete, lowered
-from attacks.survivors import SurvivorTracker
+from attacks.survivors import Objective, SurvivorTracker
 
 _MOMENTUM = 0.25
 
 
 def mora_loss(
-    logits: Tensor, y: Tensor, combiner: Combiner, beta: float, target: Tensor | None = None
+    logits: Tensor,
+    y: Tensor,
+    combiner: Combiner,
+    beta: float | Tensor,
+    target: Tensor | None = None,
 ) -> Tensor:
     """The sum over images of what MORA raises, from the members' M×N×k logits."""
     ensemble = combiner.stand_in(logits)
@@ -41,6 +45,35 @@ def mora_loss(
     return -F.cross_entropy(mixed, target, reduction="sum")
 
 
+def climb(
+    tracker: SurvivorTracker,
+    rows: Tensor,
+    start: Tensor,
+    loss: Objective,
+    steps: int,
+    first_step: float = 2.0,
+) -> tuple[Tensor, Tensor]:
+    """Steps with APGD's momentum, which fall on a cosine from `first_step` times ε to zero.
+
+    Returns the rows that still stand, and their last images, which the model has not yet seen.
+    """
+    problem = tracker.problem
+    eps, norm, x = problem.eps, problem.norm, problem.x[rows]
+    current = previous = start
+    for step in range(steps):
+        logits, gradient = tracker.gradient(loss, rows, current)
+        size = first_step / 2 * eps * (1 + math.cos(math.pi * step / steps))
+        ahead = project(current + size * steepest(gradient, norm), x, eps, norm)
+        if step:
+            move = (1 - _MOMENTUM) * (ahead - current) + _MOMENTUM * (current - previous)
+            ahead = project(current + move, x, eps, norm)
+        keep = tracker.retire(rows, current, logits, step, steps)
+        rows, x, previous, current = (part[keep] for part in (rows, x, current, ahead))
+        if not len(rows):
+            break
+    return rows, current
+
+
 @dataclass(frozen=True)
 class _Reweighing(Attack):
     citation = """@inproceedings{yu2022mora,
@@ -58,28 +91,15 @@ class _Reweighing(Attack):
     def _climb(
         self, tracker: SurvivorTracker, rows: Tensor, beta: float, targets: Tensor | None = None
     ) -> None:
-        problem = tracker.problem
-        model, eps, norm = problem.model, problem.eps, problem.norm
-        x, y = problem.x[rows], problem.y[rows]
-        current = previous = tracker.random_start(rows)
-        for step in range(self.steps):
-            with torch.enable_grad():
-                leaf = current.detach().requires_grad_()
-                logits = model.member_logits(leaf)
-                target = None if targets is None else targets[rows]
-                (gradient,) = torch.autograd.grad(
-                    mora_loss(logits, y, model.combiner, beta, target), leaf
-                )
-            size = eps * (1 + math.cos(math.pi * step / self.steps))
-            ahead = project(current + size * steepest(tracker.finite(gradient), norm), x, eps, norm)
-            if step:
-                move = (1 - _MOMENTUM) * (ahead - current) + _MOMENTUM * (current - previous)
-                ahead = project(current + move, x, eps, norm)
-            keep = tracker.retire(rows, current, logits, step, self.steps)
-            rows, x, y, previous, current = (part[keep] for part in (rows, x, y, current, ahead))
-            if not len(rows):
-                return
-        tracker.conclude(rows, current)
+        y, combiner = tracker.problem.y, tracker.problem.model.combiner
+
+        def loss(logits: Tensor, rows: Tensor, _: Tensor) -> Tensor:
+            target = None if targets is None else targets[rows]
+            return mora_loss(logits, y[rows], combiner, beta, target)
+
+        rows, images = climb(tracker, rows, tracker.random_start(rows), loss, self.steps)
+        if len(rows):
+            tracker.conclude(rows, images)
 
 
 @dataclass(frozen=True)
@@ -115,8 +135,7 @@ class MultiTargetMORA(_Reweighing):
 
     def run(self, problem: Problem) -> Proposal:
         with torch.no_grad():
-            rivals = wrong_classes(problem.model(problem.x), problem.y)
-        ranked = rivals.topk(min(self.targets, problem.model.classes - 1)).indices
+            ranked = strongest_rivals(problem.model(problem.x), problem.y, self.targets)
         tracker = SurvivorTracker(problem)
         for targets, rows in tracker.runs(ranked.unbind(1)):
             self._climb(tracker, rows, self.beta, targets)

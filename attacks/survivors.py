@@ -1,7 +1,7 @@
 """The bookkeeping of an attack that spends its passes on survivors only."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import torch
@@ -13,6 +13,8 @@ from attacks.geometry import RandomStreams
 from attacks.margins import safe_margin
 
 Run = TypeVar("Run")
+Objective = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""What an attack raises, from the members' logits, the rows that they are of, and their images."""
 
 
 class SurvivorTracker:
@@ -43,6 +45,14 @@ class SurvivorTracker:
         """The gradient with zeros for NaN and infinities, which the proposal then reports."""
         self._all_finite &= gradient.sum().isfinite()
         return gradient.nan_to_num(0, 0, 0)
+
+    @torch.enable_grad()
+    def gradient(self, loss: Objective, rows: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+        """One pass: the members' logits, and the finite gradient of the loss by the images."""
+        leaf = images.detach().requires_grad_()
+        logits = self.problem.model.member_logits(leaf)
+        (gradient,) = torch.autograd.grad(loss(logits, rows, leaf.detach()), leaf)
+        return logits.detach(), self.finite(gradient)
 
     def scores(self, images: Tensor) -> Tensor:
         """The model for a library that takes its own gradients, which pass through `finite`."""

@@ -145,7 +145,7 @@ class Request(BaseModel):
         _attacks(
             "--attack",
             "A,B",
-            "Attacks, suites (fast, standard), art:Name or file.py:Class.",
+            "Attacks, suites (triage, fast, standard), art:Name or file.py:Class.",
             takes=list[str],
         ),
     ] = ()

@@ -134,6 +134,7 @@ class Accuracy(Row):
         last = stages[-1][1] if stages else clean
         distances = last["distance"][right & ~survived] if self._unbounded else torch.zeros(0)
         methods = self.methods
+        passes = [notes.passes for notes, _ in stages if notes.passes is not None]
         return Result(
             **self.common_fields([notes for notes, _ in stages] or [clean_notes]),
             black_box=bool(methods) and all(method.build().black_box for method in methods),
@@ -147,6 +148,7 @@ class Accuracy(Row):
             distortion=float(distances.quantile(0.5)) if len(distances) else None,
             flags=self._flags(stages) if stages else _near_chance(right, images.labels),
             expected=expected_accuracies([clean, *(columns for _, columns in stages)]),
+            passes=sum(passes) if stages and len(passes) == len(stages) else None,
             citations=list(
                 dict.fromkeys(entry for method in methods for entry in method.citations)
             ),

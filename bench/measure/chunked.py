@@ -58,6 +58,8 @@ class UnitNotes(BaseModel):
     weights: str
     provenance: Provenance
     seconds: float = 0.0
+    passes: int | None = None
+    """An attack's; the first release did not count them."""
     flags: list[Flag] = []
     measures: dict[str, float] = {}
     behaviour: Behaviour | None = None

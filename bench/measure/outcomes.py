@@ -93,6 +93,7 @@ class AttackUnit(ChunkedUnit):
         eligible = standing(clean, labels)
         for earlier in self.after:
             eligible &= standing(earlier.read(store)[1], labels)
+        work.notes.passes = 0
         if work.scorer.behaviour.no_gradient and not self.method.build().black_box:
             work.notes.flags.append(NO_GRADIENT)
         return {name: clean[name].clone() for name in work.scorer.blank(0)} | {
@@ -104,6 +105,7 @@ class AttackUnit(ChunkedUnit):
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
         x, y = work.batch(rows)
         target = work.scorer.target
+        target.passes = 0
         problem = Problem(
             model=target if self.method.origin.builtin else deepcopy(target),
             x=x.clone(),
@@ -119,6 +121,8 @@ class AttackUnit(ChunkedUnit):
         scored = work.scorer.score(proposed, y)
 
         work.notes.add(proposal.findings)
+        if work.notes.passes is not None:
+            work.notes.passes += problem.model.passes
         for name, column in scored.items():
             columns[name][rows] = column
         columns["distance"][rows] = (proposed - x).flatten(1).norm(dim=1).cpu()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from attacks.builtin import ATTACKS
 from attacks.contract import Attack, Norm
 from bench.config import names
 from bench.config.presets import Preset
@@ -27,6 +28,7 @@ class Suite:
 SUITES = {
     "fast": Suite("fast", 1, ("pgd", "mora")),
     "standard": Suite("standard", 1, ("pgd", "mora", "mora-mt", "autoattack")),
+    "triage": Suite("triage", 1, ("triage",)),
 }
 
 
@@ -49,7 +51,8 @@ class Protocol:
         self.expensive_count = min(request.images or preset.expensive_images, facts.test_images)
 
         settings_types = {kind.name: kind.settings_type for kind in kinds if kind.name}
-        others = [*settings_types, *SUITES]
+        # A suite that is one attack is asked for as that attack, so that it has both rows.
+        others = [*settings_types, *(name for name in SUITES if name not in ATTACKS)]
         wanted = [_spelling(reference, others) for reference in request.attacks or preset.attacks]
         listed = unique([resolve(Attack, w, layers, others) for w in wanted if w not in others])
         self.methods = [method for method in listed if self._has_norm(method)]
@@ -60,7 +63,7 @@ class Protocol:
         }
         """The settings of each measurement that was asked for by its name."""
         bounded = {method.name for method in self.methods if method.build().bounded}
-        suites = [suite for name, suite in SUITES.items() if name in wanted] or [
+        suites = [SUITES[name] for name in SUITES if name in wanted and name in others] or [
             suite for suite in SUITES.values() if set(suite.attacks) == bounded
         ]
         self.suites = {

@@ -1,7 +1,10 @@
 """Other people's CIFAR-10 weights, loaded without the harness."""
 
+import re
+
 import numpy as np
 import torch
+from torch import nn
 
 from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
@@ -13,6 +16,19 @@ def cifar_images(path, count):
     with np.load(path) as data:
         x, y = torch.tensor(data["x_test"][:count]), torch.tensor(data["y_test"][:count])
     return (x.permute(0, 3, 1, 2) / 255).contiguous(), y
+
+
+def cnn_a(path, data):
+    """A network whose robustness has been verified, and the 200 test images that it was on."""
+    network = nn.Sequential(
+        *(nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(2048, 100), nn.ReLU(), nn.Linear(100, 10)),
+    )
+    network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+    mean, std = np.array([[125.3, 123.0, 113.9], [63.0, 62.1, 66.7]]) / 255
+    rows = [int(row) for row in re.findall(r"\d+", path.with_name("cnn-a-images.txt").read_text())]
+    x, y = cifar_images(data, None)
+    return Member(network, mean, std), x[rows], y[rows]
 
 
 def load_members(path):

@@ -93,7 +93,7 @@ def test_an_image_does_not_depend_on_its_batch(name):
     torch.testing.assert_close(propose(short(name), part).images, whole[7:], rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["pgd", "mora", "mora-mt", "spsa", "transfer"])
+@pytest.mark.parametrize("name", ["pgd", "mora", "mora-mt", "triage", "spsa", "transfer"])
 def test_seeds_decide_the_random_draws(name):
     problem = digits_problem(images=12)
     other = replace(problem, seeds=[seed + 2**62 for seed in problem.seeds])
@@ -125,7 +125,7 @@ def test_only_the_standard_settings_carry_the_standard_name(name):
         default = getattr(standard, field.name)
         weaker = default[:1] if isinstance(default, tuple) else type(default)(default / 2)
         assert replace(standard, **{field.name: weaker}).name_suffix(10) == "-short", field.name
-    if SHORT[name]:
+    if "steps" in SHORT[name]:
         assert not replace(standard, steps=1000).shortened
 
 
