@@ -33,7 +33,7 @@ def print_warnings(scopes: Sequence[Scope], console: Console) -> None:
     for (_, advice), alike in found.items():
         console.print()
         for seen in alike:
-            say(one_line(seen.flag.message), console, lead="! ")
+            say(one_line(seen.finding.message), console, lead="! ")
             for place in seen.places:
                 say(place, console, "dim", lead="    ")
         say(f"What to do: {advice}", console, lead="  ")

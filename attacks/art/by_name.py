@@ -14,7 +14,7 @@ from art.attacks import EvasionAttack, evasion
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks.art.classifier import ART_NORMS, Classifier
+from attacks.art.classifier import ART_NORMS, ArtClassifier
 from attacks.contract import Attack, Norm, Problem, Proposal
 from attacks.geometry import project
 from attacks.gradient import ART
@@ -53,7 +53,7 @@ class _ByName(Attack):
 
     def __post_init__(self) -> None:
         # ART checks settings when it makes an attack, which would otherwise be after training.
-        stand_in = Classifier(
+        stand_in = ArtClassifier(
             lambda x: x.flatten(1)[:, :10] - 1, torch.zeros(1, 3, 32, 32), classes=10
         )
         try:
@@ -79,7 +79,7 @@ class _ByName(Attack):
             scores = tracker.scores(images)
             return scores.softmax(-1) if self.art_name in _NEED_PROBABILITIES else scores
 
-        attack = self._make(Classifier(outputs, x, classes), float(problem.eps), problem.norm)
+        attack = self._make(ArtClassifier(outputs, x, classes), float(problem.eps), problem.norm)
         labels = F.one_hot(problem.y, classes).float()
         everything = torch.arange(len(x), device=x.device)
         for rows in everything.split(1 if self.art_name in _ONE_IMAGE_AT_A_TIME else len(x)):
@@ -89,7 +89,7 @@ class _ByName(Attack):
             tracker.conclude(rows, project(images, x[rows], problem.eps, problem.norm))
         return Proposal(tracker.images, findings=tracker.proposal().findings)
 
-    def _make(self, classifier: Classifier, eps: float, norm: Norm) -> EvasionAttack:
+    def _make(self, classifier: ArtClassifier, eps: float, norm: Norm) -> EvasionAttack:
         taken = _parameters(self.art_name)
         ours = {"eps": eps, "norm": ART_NORMS[norm], "targeted": False, "verbose": False}
         arguments = asdict(self) | {name: ours[name] for name in ours if name in taken}
@@ -142,7 +142,7 @@ def _objection(name: str) -> str | None:
     for prefix, reason in _UNSUITABLE.items():
         if name.startswith(prefix):
             return reason
-    if not all(issubclass(Classifier, needed) for needed in kind._estimator_requirements):
+    if not all(issubclass(ArtClassifier, needed) for needed in kind._estimator_requirements):
         return "it does not attack PyTorch image classifiers"
     if name == "ThresholdAttack" and not find_spec("cma"):
         return "it needs the package cma"

@@ -27,7 +27,7 @@ class _Sealed(nn.Module):
         return self.scores(x)
 
 
-class Classifier(PyTorchClassifier):  # type: ignore[misc]
+class ArtClassifier(PyTorchClassifier):  # type: ignore[misc]
     """A function from images like `x` to logits, on `x`'s device, whichever that is."""
 
     def __init__(self, scores: Callable[[Tensor], Tensor], x: Tensor, classes: int) -> None:
@@ -51,8 +51,8 @@ class Classifier(PyTorchClassifier):  # type: ignore[misc]
         return scores
 
 
-def deciding_classifier(model: Target, x: Tensor) -> Classifier:
+def deciding_classifier(model: Target, x: Tensor) -> ArtClassifier:
     """An estimator whose predictions are the ensemble's real decisions."""
-    return Classifier(
+    return ArtClassifier(
         lambda images: model.combiner.deciding_scores(model.member_logits(images)), x, model.classes
     )

@@ -7,13 +7,13 @@ from art.attacks.evasion import ProjectedGradientDescentPyTorch
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks.art.classifier import ART_NORMS, Classifier
+from attacks.art.classifier import ART_NORMS, ArtClassifier
 from attacks.contract import Problem, Proposal
 from attacks.geometry import rescaled
 from attacks.survivors import SurvivorTracker
 
 
-class _WatchedClassifier(Classifier):
+class _WatchedClassifier(ArtClassifier):
     """Keeps the members' logits of its last pass, and sees NaN before ART zeroes it."""
 
     def __init__(self, tracker: SurvivorTracker) -> None:

@@ -122,7 +122,7 @@ class DataFacts:
     settings: Mapping[str, float | int | str]  # this dataset's defaults, as --set keys
 
 
-class AttackedImages(NamedTuple):
+class ChosenImages(NamedTuple):
     indices: Indices  # in the test split
     pixels: Pixels
     labels: Indices
@@ -147,13 +147,13 @@ class Dataset:
     sampling: Sampling
     has_all_classes: bool  # True if a training split says what the classes are
 
-    def attacked(self, count: int) -> AttackedImages:
+    def attacked(self, count: int) -> ChosenImages:
         """A copy of the first `count` images that attacks take, whatever the model."""
         if len(self.order) < min(count, self.facts.test_images):
             raise ValueError(f"{count} images are wanted, and {len(self.order)} were read")
         indices = self.order[:count].copy()
         rows = np.searchsorted(np.sort(self.order), indices)
-        return AttackedImages(indices, self.x_test[rows], self.y_test[rows], self.sampling)
+        return ChosenImages(indices, self.x_test[rows], self.y_test[rows], self.sampling)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from attacks.contract import Attack
 from attacks.findings import unconverged
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit, Columns, UnitNotes
-from bench.measure.contract import Row
+from bench.measure.contract import RecordedMeasurement
 from bench.measure.outcomes import NO_GRADIENT, SAMPLES_KEPT, AttackUnit, CleanUnit
 from bench.measure.protocol import Protocol
 from bench.measure.scoring import expected_accuracies
@@ -25,7 +25,7 @@ from bench.plugins.methods import Method
 from bench.store.cache import Store, write_arrays
 from bench.train.ensemble_units import vanilla_member
 from reports import records
-from reports.records import Flag, Result, Settings
+from reports.records import Result, Settings, StoredFinding
 from reports.records.sealed import digest, write_sealed
 
 FEWEST_IMAGES = 20
@@ -33,7 +33,7 @@ CHANCE_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
-class Accuracy(Row):
+class Accuracy(RecordedMeasurement):
     """Clean accuracy with no attacks, an attack's with one, and the worst case with a suite."""
 
     name: ClassVar[str] = records.CLEAN
@@ -154,7 +154,7 @@ class Accuracy(Row):
             ),
         )
 
-    def _flags(self, stages: Sequence[tuple[UnitNotes, Columns]]) -> list[Flag]:
+    def _flags(self, stages: Sequence[tuple[UnitNotes, Columns]]) -> list[StoredFinding]:
         for notes, columns in stages:
             if finding := unconverged(int(columns["late"].sum()), int(columns["eligible"].sum())):
                 notes.add([finding])
@@ -239,14 +239,14 @@ def _attack_unit(
     return AttackUnit(spec, count, clean, method, eps, norm, held_out, tuple(after), keep)
 
 
-def _near_chance(right: Tensor, labels: Tensor) -> list[Flag]:
+def _near_chance(right: Tensor, labels: Tensor) -> list[StoredFinding]:
     accuracy = float(right.float().mean())
     chance = int(labels.bincount().max()) / len(labels)
     ceiling = min(chance + CHANCE_MARGIN * (1 - chance), 3 * chance)
     if len(labels) < FEWEST_IMAGES or accuracy > ceiling:
         return []
     return [
-        Flag(
+        StoredFinding(
             code="near-chance",
             message=f"Clean accuracy is {accuracy:.0%}, and always naming the commonest class "
             f"would give {chance:.0%}, so the robust accuracies say little.",

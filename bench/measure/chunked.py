@@ -22,7 +22,7 @@ from bench.store.cache import Store
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float
 from defenses.recipe import derive_seed
-from reports.records import Flag, Provenance
+from reports.records import Provenance, StoredFinding
 
 HARNESS_VERSION = 1
 SAMPLE_IMAGES = 4
@@ -60,14 +60,14 @@ class UnitNotes(BaseModel):
     seconds: float = 0.0
     passes: int | None = None
     """An attack's; the first release did not count them."""
-    flags: list[Flag] = []
+    flags: list[StoredFinding] = []
     measures: dict[str, float] = {}
     behaviour: Behaviour | None = None
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             if finding.code not in (flag.code for flag in self.flags):
-                self.flags.append(Flag.model_validate(finding, from_attributes=True))
+                self.flags.append(StoredFinding.model_validate(finding, from_attributes=True))
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ class Measurement(ABC):
 
     A kind of measurement is listed in `MEASUREMENTS`. Its `plan` is called for each ensemble.
     Where `is_stored` is false its `units` are run, and then `publish` is called. Last, `collect`
-    hands the record to the command's summary. Most kinds are a `Row`, which does these three.
+    hands the record to the command's summary. Most kinds are a `RecordedMeasurement`, which does
+    these three.
     """
 
     name: ClassVar[str | None] = None
@@ -61,10 +62,10 @@ class Measurement(ABC):
         """Add its stored record to those of this command."""
 
 
-class Row(Measurement):
+class RecordedMeasurement(Measurement):
     """A measurement that is one record of the ensemble, and so a row of its tables."""
 
-    record_type: ClassVar[type[records.Measurement]] = Result
+    record_type: ClassVar[type[records.MeasurementRecord]] = Result
 
     @property
     @abstractmethod
@@ -77,7 +78,7 @@ class Row(Measurement):
         """The record's fields that say what was measured."""
 
     @abstractmethod
-    def record(self, store: Store) -> records.Measurement:
+    def record(self, store: Store) -> records.MeasurementRecord:
         """Made from the finished units, with `common_fields`."""
 
     @property
@@ -128,7 +129,7 @@ class Row(Measurement):
             "provenance": notes[-1].provenance,
         }
 
-    def stored(self, store: Store) -> records.Measurement | None:
+    def stored(self, store: Store) -> records.MeasurementRecord | None:
         record = store.record(self.path(store), self.record_type)
         if record is None or record.key != self.key:
             return None

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Self
 
 from bench.measure.accuracy import Accuracy
-from bench.measure.contract import Measurement, Row
+from bench.measure.contract import Measurement, RecordedMeasurement
 from bench.measure.probe import Probing
 from bench.measure.protocol import Protocol
-from bench.measure.transfer import Transfer
+from bench.measure.transfer import MemberTransfer
 from bench.plan.spec import EnsembleSpec
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order
 from reports.records.collection import Collection
 
-MEASUREMENTS: list[type[Measurement]] = [Probing, Accuracy, Transfer]
+MEASUREMENTS: list[type[Measurement]] = [Probing, Accuracy, MemberTransfer]
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Evaluation:
         return cls(spec, tuple(each for kind in MEASUREMENTS for each in kind.plan(spec, protocol)))
 
     @property
-    def rows(self) -> list[Row]:
-        return [each for each in self.measurements if isinstance(each, Row)]
+    def rows(self) -> list[RecordedMeasurement]:
+        return [each for each in self.measurements if isinstance(each, RecordedMeasurement)]
 
     @property
     def units(self) -> list[Unit]:

@@ -18,10 +18,10 @@ from bench.plugins.methods import Method
 from bench.plugins.registry import Origin
 from bench.store.cache import Store
 from bench.store.units import Unit
-from reports.records import Flag, Settings
+from reports.records import Settings, StoredFinding
 
 SAMPLES_KEPT = 4
-NO_GRADIENT = Flag(
+NO_GRADIENT = StoredFinding(
     code="no-gradient",
     message="The model has no gradient, so this attack had nothing to follow, and its accuracy "
     "says nothing about robustness.",

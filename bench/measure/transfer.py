@@ -12,7 +12,7 @@ from attacks.transfer_matrix import PairwiseTransfer
 from bench.config.settings import as_json
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit, Columns, Work
-from bench.measure.contract import Row
+from bench.measure.contract import RecordedMeasurement
 from bench.measure.outcomes import CleanUnit
 from bench.measure.protocol import Protocol
 from bench.plan.spec import EnsembleSpec
@@ -60,17 +60,17 @@ class MatrixUnit(ChunkedUnit):
 
 
 @dataclass(frozen=True)
-class Transfer(Row):
+class MemberTransfer(RecordedMeasurement):
     name: ClassVar[str] = TRANSFER_MATRIX
     settings_type: ClassVar[type] = PairwiseTransfer
-    record_type: ClassVar[type[records.Measurement]] = TransferMatrix
+    record_type: ClassVar[type[records.MeasurementRecord]] = TransferMatrix
 
     spec: EnsembleSpec
     unit: MatrixUnit
     changed: Settings
 
     @classmethod
-    def plan(cls, spec: EnsembleSpec, protocol: Protocol) -> Sequence["Transfer"]:
+    def plan(cls, spec: EnsembleSpec, protocol: Protocol) -> Sequence["MemberTransfer"]:
         if (settings := protocol.named.get(cls.name)) is None:
             return []
         if spec.members < 2:

@@ -15,7 +15,7 @@ from bench.models.architecture import REGISTRY, Architecture
 from bench.models.networks import Shape
 from bench.models.weight_files import State, choose, find_states, read_file, split_key
 from bench.store.cache import tensor_digest
-from reports.records import Flag
+from reports.records import StoredFinding
 from reports.records.sealed import digest
 
 # The other common names for two parts of a ResNet.
@@ -33,7 +33,7 @@ class Checkpoint:
     states: list[State]
     arch: Architecture
     classes: int
-    flags: list[Flag]
+    flags: list[StoredFinding]
 
     @classmethod
     def fit(
@@ -107,7 +107,7 @@ class GivenWeights:
         return digest([tensor_digest(state) for state in self.states()])
 
     @cached_property
-    def flags(self) -> list[Flag]:
+    def flags(self) -> list[StoredFinding]:
         return [flag for checkpoint in self._checkpoints() for flag in checkpoint.flags]
 
     def states(self) -> list[State]:
@@ -244,9 +244,9 @@ def _usable(state: State, expected: State, file: Path) -> State:
     return state
 
 
-def _other_weights(file: Path, taken: Sequence[str], left: Sequence[str]) -> Flag:
+def _other_weights(file: Path, taken: Sequence[str], left: Sequence[str]) -> StoredFinding:
     name = file.name.encode(errors="replace").decode()
-    return Flag(
+    return StoredFinding(
         code="other-weights",
         message=f"{name} holds several sets of weights. Those under '{', '.join(taken)}' were "
         f"taken, and not those under '{', '.join(left)}'.",

@@ -26,7 +26,7 @@ from bench.plugins.identity import identify
 from bench.running.devices import seeded
 from bench.store.cache import Store, tensor_digest
 from bench.train.batches import to_float
-from reports.records import Flag, Prediction
+from reports.records import Prediction, StoredFinding
 from reports.records.sealed import digest
 
 Reference = str | Pretrained | nn.Module
@@ -37,13 +37,13 @@ FEWEST_SAMPLED, MOST_SAMPLED = 2, 64
 # A model with a generator of its own takes another path on each call.
 TRACES_TRIED = 20
 
-UNNORMALISED = Flag(
+UNNORMALISED = StoredFinding(
     code="no-normalisation",
     message="The weights came with no normalisation, so the network saw pixels in [0, 1]. "
     "Most are trained on normalised images, and score too low without them.",
     advice="Give the training's values with --mean and --std; for none, --mean 0 --std 1.",
 )
-MEMBERS_HIDDEN = Flag(
+MEMBERS_HIDDEN = StoredFinding(
     code="members-hidden",
     message="The ensemble decides in a way of its own, so it was scored and attacked as one "
     "model. Attacks that use each member's logits, as mora does, may find more.",
@@ -94,7 +94,7 @@ class Loaded:
     """The one that a given `Ensemble` has."""
     combiner: Combiner | None = None
     """Its own, in place of a built-in rule."""
-    flags: Sequence[Flag] = ()
+    flags: Sequence[StoredFinding] = ()
 
 
 @dataclass(eq=False)

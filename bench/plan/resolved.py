@@ -15,9 +15,9 @@ from bench.models.architecture import Architecture
 from bench.plan.spec import EnsembleSpec
 from bench.train.train_unit import TrainingSetup
 from defenses.recipe import Recipe
-from reports.records import Flag
+from reports.records import StoredFinding
 
-SEEN_IN_TRAINING = Flag(
+SEEN_IN_TRAINING = StoredFinding(
     code="seen-in-training",
     message="--split val attacks images from the training set, and given weights were most "
     "likely trained on them, so these accuracies are too high.",

@@ -19,7 +19,7 @@ from bench.store.units import Unit, in_order
 from bench.train.train_unit import TrainingSetup, TrainUnit
 from reports.analysis.facts import without_prefix
 from reports.analysis.grouping import grouped
-from reports.records import Data, Flag, Model, Provenance, Settings
+from reports.records import Data, Model, Provenance, Settings, StoredFinding
 from reports.records.sealed import digest
 from reports.text import counted, differing, flattened
 
@@ -54,7 +54,7 @@ class EnsembleSpec:
     settings: Settings = field(default_factory=dict)
     changed: Settings = field(default_factory=dict)
     citations: Sequence[str] = ()
-    flags: Sequence[Flag] = ()
+    flags: Sequence[StoredFinding] = ()
     aside: list[str] = field(default_factory=list)
     """What tells it from others of the same title; `tell_apart` fills it in."""
 
@@ -145,7 +145,7 @@ class EnsembleSpec:
         store: Store,
         weights: str,
         measures: dict[str, float],
-        flags: Sequence[Flag],
+        flags: Sequence[StoredFinding],
         provenance: Provenance,
     ) -> Model:
         """The ensemble's record, given what the probe found in the weights of that digest."""

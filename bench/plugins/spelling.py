@@ -11,7 +11,7 @@ from torch import nn
 from attacks.combiners import Combiner
 from defenses.defense import Defense
 from defenses.prediction import Preprocessor
-from reports.records import Flag
+from reports.records import StoredFinding
 
 IGNORED_NAME = "ignored-name"
 
@@ -28,14 +28,18 @@ FOREIGN = {
 LIKENESS = 0.7
 
 
-def spelling_flags(defenses: Sequence[Defense], modules: Iterable[nn.Module]) -> list[Flag]:
+def spelling_flags(
+    defenses: Sequence[Defense], modules: Iterable[nn.Module]
+) -> list[StoredFinding]:
     """`modules` are the preprocessor and the combiner that the `defenses` made."""
     found = [each for defense in defenses for each in _ignored_names(type(defense), Defense)]
     for module in modules:
         contract = Combiner if isinstance(module, Combiner) else Preprocessor
         found += _ignored_names(type(module), contract)
     advice = "Correct the name, or begin it with an underscore if it is your own."
-    return [Flag(code=IGNORED_NAME, message=" ".join(found), advice=advice)] if found else []
+    return (
+        [StoredFinding(code=IGNORED_NAME, message=" ".join(found), advice=advice)] if found else []
+    )
 
 
 def _ignored_names(cls: type, contract: type) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bench.store.reading import refusing_unusable
-from reports.records import Frozen, Measurement, Model
+from reports.records import Frozen, MeasurementRecord, Model
 from reports.records.collection import Collection
 from reports.records.layout import Layout
 from reports.records.sealed import digest, write_sealed
@@ -57,7 +57,7 @@ class History:
     def of(cls, collection: Collection) -> "History":
         """Damaged files join `collection.damaged`."""
         history = cls()
-        records: list[Model | Measurement] = [
+        records: list[Model | MeasurementRecord] = [
             *collection.models.values(),
             *collection.results,
             *collection.matrices,
@@ -74,11 +74,11 @@ class History:
                     history.failed.add(asked.label)
         return history
 
-    def is_current(self, record: Model | Measurement) -> bool:
+    def is_current(self, record: Model | MeasurementRecord) -> bool:
         """False if a command set out to replace it, and did not."""
         return self.keys.get(record.id, record.key) == record.key
 
-    def last_measured(self, record: Model | Measurement) -> datetime:
+    def last_measured(self, record: Model | MeasurementRecord) -> datetime:
         """When a command last asked for it, whether or not it was cached by then."""
         command = self.last.get(record.id)
         return command.started if command else record.provenance.created

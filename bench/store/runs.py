@@ -13,11 +13,11 @@ from bench.store.cache import Store
 from bench.store.reading import read_stores
 from bench.train.train_unit import Trained, TrainUnit
 from defenses.defense import Defense
-from reports.records import CLEAN, Flag, Model
+from reports.records import CLEAN, Model, StoredFinding
 from reports.records.sealed import digest
 
 SHORTEST_ID = 6
-OTHER_CODE = Flag(
+OTHER_CODE = StoredFinding(
     code="other-code",
     message="The weights were run in an architecture whose code is not known to be the one that "
     "they were trained with, so these may not be the trained ensemble's results.",

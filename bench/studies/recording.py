@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 from bench.config import names
 from bench.config.presets import find_preset
 from bench.errors import InputError
-from bench.measure.contract import Row
+from bench.measure.contract import RecordedMeasurement
 from bench.measure.evaluation import Evaluation
 from bench.models.architecture import ARCHITECTURES
 from bench.studies.grid import Run
@@ -53,7 +53,7 @@ def _block(dataset: str, plan: Sequence[Planned]) -> Block:
     return Block(dataset=dataset, measures=measures, entries=entries)
 
 
-def _measure(row: Row, run: Run) -> Measure:
+def _measure(row: RecordedMeasurement, run: Run) -> Measure:
     asked = row.asked
     method = asked.get("method", TRANSFER_MATRIX)
     changed = without_prefix(flattened(asked["changed"]), method)

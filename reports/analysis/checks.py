@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reports.analysis.statistics import scores
-from reports.records import WORST_CASE, Flag, Model, Result
+from reports.records import WORST_CASE, Model, Result, StoredFinding
 from reports.records.collection import Collection
 from reports.text import budget
 
@@ -17,7 +17,7 @@ FOR_ENSEMBLES = {"mora", "mora-mt", "triage", "curve"}
 # A lead of this many standard deviations in a sign test arises by luck about once in 200.
 CLEAR_LEAD = 2.5
 
-NO_ENSEMBLE_ATTACK = Flag(
+NO_ENSEMBLE_ATTACK = StoredFinding(
     code="no-ensemble-attack",
     message="No attack made for ensembles has met this model. Others can leave many images "
     "standing that such an attack breaks.",
@@ -50,27 +50,27 @@ def best_known(result: Result, others: Sequence[Result]) -> BestKnown:
     return BestKnown(accuracy, dict(broken_by), tuple(records))
 
 
-def beaten_by_weaker(result: Result, others: Sequence[Result]) -> list[Flag]:
+def beaten_by_weaker(result: Result, others: Sequence[Result]) -> list[StoredFinding]:
     """Warnings for a many-step white-box result that one step or a black box clearly beats."""
     if result.black_box or ONE_STEP in (result.method, result.suite):
         return []
     weaker = [o for o in others if not o.suite and (o.black_box or o.method == ONE_STEP)]
-    flags: dict[str, Flag] = {}
+    findings: dict[str, StoredFinding] = {}
     for other, theirs in _within_budget(result, weaker):
         gaps = scores(result) - theirs
         gained, lost = int((gaps > 0.5).sum()), int((gaps < -0.5).sum())
         if gained - lost > CLEAR_LEAD * (gained + lost) ** 0.5:
             code = "black-box-wins" if other.black_box else "one-step-wins"
             kind = "sees no gradients" if other.black_box else "takes a single step"
-            flag = Flag(
+            finding = StoredFinding(
                 code=code,
                 message=f"{other.attack}, which {kind}, broke {gained} images that this left "
                 "standing. The gradients mislead, and this accuracy is too high.",
                 advice="Do not quote this number. Look for rounding, clipping or saturation in "
                 f"the model, and list {other.method} and mora for the worst case.",
             )
-            flags.setdefault(code, flag)
-    return list(flags.values())
+            findings.setdefault(code, finding)
+    return list(findings.values())
 
 
 def attacks_in(result: Result) -> list[str]:
@@ -89,11 +89,11 @@ class CrossCheck:
     def best_known(self, result: Result) -> BestKnown:
         return best_known(result, self._by_model[result.model])
 
-    def flags(self, result: Result) -> list[Flag]:
+    def findings(self, result: Result) -> list[StoredFinding]:
         """Those that were stored with it, and those that come of comparing it."""
-        stored = {flag.code for flag in result.flags}
+        stored = {finding.code for finding in result.flags}
         found = beaten_by_weaker(result, self._by_model[result.model])
-        return [*result.flags, *(flag for flag in found if flag.code not in stored)]
+        return [*result.flags, *(finding for finding in found if finding.code not in stored)]
 
     def met_ensemble_attack(self, model: Model) -> bool:
         results = self._by_model[model.id]
@@ -101,10 +101,10 @@ class CrossCheck:
 
     def checked(self, result: Result, model: Model) -> Result:
         """The result with all of its warnings."""
-        flags = self.flags(result)
+        findings = self.findings(result)
         if result.attack == WORST_CASE and model.members > 1:
-            flags += [] if self.met_ensemble_attack(model) else [NO_ENSEMBLE_ATTACK]
-        return result if flags == result.flags else result.model_copy(update={"flags": flags})
+            findings += [] if self.met_ensemble_attack(model) else [NO_ENSEMBLE_ATTACK]
+        return result if findings == result.flags else result.model_copy(update={"flags": findings})
 
 
 def _within_budget(

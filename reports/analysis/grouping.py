@@ -21,7 +21,7 @@ from reports.analysis.facts import (
 )
 from reports.analysis.statistics import mean
 from reports.model.palette import BUILT_IN, Style, distinct, style_of
-from reports.records import CLEAN, WORST_CASE, Data, Flag, Model, Result, TransferMatrix
+from reports.records import CLEAN, WORST_CASE, Data, Model, Result, StoredFinding, TransferMatrix
 from reports.records.collection import Collection
 from reports.records.sealed import digest
 from reports.text import (
@@ -104,13 +104,13 @@ class Condition:
         accuracies = [result.accuracy for result in self.results[series]]
         return round(mean(accuracies), 12)  # Equal ones must tie.
 
-    def invalid(self, series: Series) -> list[Flag]:
+    def invalid(self, series: Series) -> list[StoredFinding]:
         """The reasons why its number is meaningless, if it is."""
         results = self.results.get(series, [])
         measured = {result.model for result in results}
         models = [model for model in series.models if model.id in measured]
-        flags = [*(f for m in models for f in m.flags), *(f for r in results for f in r.flags)]
-        return list({flag.code: flag for flag in flags if flag.invalidates}.values())
+        findings = [*(f for m in models for f in m.flags), *(f for r in results for f in r.flags)]
+        return list({finding.code: finding for finding in findings if finding.invalidates}.values())
 
     def ranked(self) -> list[Series]:
         """Best first, and without those whose number is meaningless."""

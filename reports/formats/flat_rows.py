@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from reports.analysis.checks import CrossCheck
 from reports.analysis.statistics import vulnerability, vulnerability_by_target, wilson
-from reports.records import CLEAN, WORST_CASE, Measurement, Model, Result, Training
+from reports.records import CLEAN, WORST_CASE, MeasurementRecord, Model, Result, Training
 from reports.records.collection import Collection
 from reports.records.sealed import digest
 from reports.text import assignments, legible
@@ -83,7 +83,7 @@ _MODEL: dict[str, Callable[[Model], object]] = {
     "gradient_cosine_abs": lambda model: model.measures.get("gradient_cosine_abs"),
     "defense_settings": lambda model: assignments(model.settings, ";"),
 }
-_HOW: dict[str, Callable[[Measurement], object]] = {
+_HOW: dict[str, Callable[[MeasurementRecord], object]] = {
     "shortened": lambda record: record.shortened,
     "attack_settings": lambda record: assignments(record.settings, ";"),
     "attack_seconds": lambda record: record.seconds,
@@ -111,8 +111,8 @@ def result_rows(collection: Collection) -> list[FlatRow]:
     for result in sorted(collection.results, key=order):
         model = collection.models[result.model]
         row = _shared(model, result) | {name: read(result) for name, read in _OUTCOME.items()}
-        flags, known = model.flags + check.flags(result), check.best_known(result)
-        row["warnings"] = _listed(dict.fromkeys(flag.code for flag in flags))
+        findings, known = model.flags + check.findings(result), check.best_known(result)
+        row["warnings"] = _listed(dict.fromkeys(finding.code for finding in findings))
         row["best_known"] = None if result.eps is None else known.accuracy
         row["best_known_by"] = _listed(f"{name}={n}" for name, n in known.broken_by.items())
         row["met_ensemble_attack"] = check.met_ensemble_attack(model)
@@ -129,7 +129,7 @@ def matrix_rows(collection: Collection) -> list[FlatRow]:
     ):
         model = collection.models[matrix.model]
         row = _shared(model, matrix) | matrix.model_dump(include=set(_CELL))
-        row["warnings"] = _listed(dict.fromkeys(flag.code for flag in model.flags))
+        row["warnings"] = _listed(dict.fromkeys(finding.code for finding in model.flags))
         for source, counts in enumerate(matrix.fooled):
             for target, fooled in enumerate(counts):
                 rate = fooled / matrix.attacked if matrix.attacked else math.nan
@@ -164,7 +164,7 @@ def _model_order(model: Model) -> tuple[object, ...]:
     return model.data.name, model.label, model.arch, model.members, model.series, model.seed
 
 
-def _shared(model: Model, record: Measurement) -> FlatRow:
+def _shared(model: Model, record: MeasurementRecord) -> FlatRow:
     return {
         "id": record.id,
         "changed": assignments(model.changed | record.changed, ";"),

@@ -17,7 +17,7 @@ from reports.formats import latex, tex_text
 from reports.model.figure import Figure, Mosaic, png, sheets, tiled
 from reports.model.section import PAPER, Section
 from reports.model.table import Cell, Footnote
-from reports.records import TRANSFER_MATRIX, Flag, Measurement, Model, Result
+from reports.records import TRANSFER_MATRIX, MeasurementRecord, Model, Result, StoredFinding
 from reports.records.collection import Collection
 from reports.sections.cells import about_attack, about_condition
 from reports.text import assignments, budget, one_line
@@ -136,18 +136,18 @@ def _records(scopes: Sequence[Scope], collection: Collection) -> Iterator[tuple[
     conditions = [condition for scope in scopes for condition in scope.conditions]
     checked = {r.id: r for c in conditions for results in c.results.values() for r in results}
     commands: dict[str, str] = {}
-    measured: list[Measurement] = [*collection.results, *collection.matrices]
+    measured: list[MeasurementRecord] = [*collection.results, *collection.matrices]
     for record in sorted((r for r in measured if r.model in shown), key=lambda r: r.seconds):
         model, name = collection.models[record.model], shown[record.model].name
         facts: dict[str, object] = {"Settings": assignments(record.settings)}
-        what, flags = TRANSFER_MATRIX, model.flags
+        what, findings = TRANSFER_MATRIX, model.flags
         if isinstance(result := checked.get(record.id, record), Result):
             at = "" if result.eps is None else f" at ε = {budget(result.eps)}"
-            what, flags = f"{result.suite or result.attack}{at}", [*flags, *result.flags]
+            what, findings = f"{result.suite or result.attack}{at}", [*findings, *result.flags]
             facts = {"Right": _outcome(result), "Passes": result.passes, **facts}
         facts["Seconds"] = f"{record.seconds:,.1f}"
         commands.setdefault(model.id, record.command)
-        yield record.id, _record(f"{name}, {what}", model, record, facts, flags, record.command)
+        yield record.id, _record(f"{name}, {what}", model, record, facts, findings, record.command)
     for id_, series in shown.items():
         model = collection.models[id_]
         facts = {"Settings": assignments(model.settings)}
@@ -165,9 +165,9 @@ def _outcome(result: Result) -> str:
 def _record(
     title: str,
     model: Model,
-    record: Model | Measurement,
+    record: Model | MeasurementRecord,
     facts: dict[str, object],
-    flags: Sequence[Flag],
+    findings: Sequence[StoredFinding],
     command: str,
 ) -> dict[str, object]:
     made = f"{record.provenance.created:%Y-%m-%d} on {record.provenance.hardware}"
@@ -175,6 +175,8 @@ def _record(
         "title": title,
         "seed": model.seed,
         "facts": {name: fact for name, fact in (facts | {"Made": made}).items() if fact},
-        "warnings": list(dict.fromkeys(f"{flag.message} {flag.advice}" for flag in flags)),
+        "warnings": list(
+            dict.fromkeys(f"{finding.message} {finding.advice}" for finding in findings)
+        ),
         "command": command,
     }

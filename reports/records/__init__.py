@@ -23,14 +23,17 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Flag(Frozen):
-    """A warning beside a number."""
+class StoredFinding(Frozen):
+    """A `Finding` as a record keeps it, under `flags`. Readers see it as a warning."""
 
     code: str
     message: str
     advice: str
     invalidates: bool = False
     """The number is known to be meaningless: it is shown with this reason, and never ranked."""
+
+
+Flag = StoredFinding
 
 
 class Provenance(Frozen):
@@ -130,7 +133,7 @@ class Model(Frozen):
     measures: dict[str, float]
     """Of the members on clean images: `confidence` in the true class and, for two members or
     more, `gradient_cosine` and `gradient_cosine_abs`."""
-    flags: list[Flag]
+    flags: list[StoredFinding]
     """Warnings about the model, which hold for every attack on it."""
     citations: list[str]
     """BibTeX entries."""
@@ -143,7 +146,7 @@ class Model(Frozen):
         return (self.prediction and self.prediction.combiner) or self.rule
 
 
-class Measurement(Frozen):
+class MeasurementRecord(Frozen):
     id: str
     key: str
     """A hash of all that decides the measurement, the attack's version and source included."""
@@ -163,7 +166,7 @@ class Measurement(Frozen):
     provenance: Provenance
 
 
-class Result(Measurement):
+class Result(MeasurementRecord):
     """One model's outcomes under one attack and budget, image by image."""
 
     attack: str
@@ -189,7 +192,7 @@ class Result(Measurement):
     """For a worst case: how many images each attack was the first to break, in their order."""
     distortion: float | None
     """For an unbounded attack: the median L2 distance of the images that it broke."""
-    flags: list[Flag]
+    flags: list[StoredFinding]
     citations: list[str]
     expected: list[float] | None = None
     """For a randomised model: each image's share of right answers over repeated queries."""
@@ -224,7 +227,7 @@ class Result(Measurement):
         return sum(found is None or found > eps for found in self.distances)
 
 
-class TransferMatrix(Measurement):
+class TransferMatrix(MeasurementRecord):
     """How often PGD on one member fools another."""
 
     eps: float

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from reports.records import Measurement, Model, Result, TransferMatrix
+from reports.records import MeasurementRecord, Model, Result, TransferMatrix
 from reports.records.layout import Layout
 from reports.records.sealed import Content, DamagedFileError, StoreError, read_sealed
 
-Record = TypeVar("Record", bound=Measurement)
+Record = TypeVar("Record", bound=MeasurementRecord)
 
 
 @dataclass

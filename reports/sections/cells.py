@@ -9,7 +9,7 @@ from reports.analysis.grouping import Condition, Scope, Series, attack_names
 from reports.analysis.statistics import clean_accuracy, mean, standard_error, wilson
 from reports.model.figure import Curve, Figure, Panel
 from reports.model.table import About, Cell, Evidence, Footnote, Row, Table
-from reports.records import CLEAN, Data, Measurement, Model, Result
+from reports.records import CLEAN, Data, MeasurementRecord, Model, Result
 from reports.text import NORMS, budget, counted
 
 SHORTENED = Footnote(
@@ -34,17 +34,17 @@ def data_footnotes(data: Data) -> tuple[Footnote, ...]:
     return unofficial + ((VALIDATION,) if data.split == "val" else ())
 
 
-def result_footnotes(series: Series, records: Sequence[Measurement]) -> tuple[Footnote, ...]:
+def result_footnotes(series: Series, records: Sequence[MeasurementRecord]) -> tuple[Footnote, ...]:
     """The caveats of a number that is averaged over these records of a series."""
     measured = {record.model for record in records}
     models = [model for model in series.models if model.id in measured]
-    flags = [f for x in (*models, *records) if isinstance(x, Model | Result) for f in x.flags]
+    findings = [f for x in (*models, *records) if isinstance(x, Model | Result) for f in x.flags]
     holds = {
         SHORTENED: any(record.shortened for record in records),
-        WARNED: any(not flag.invalidates for flag in flags),
+        WARNED: any(not finding.invalidates for finding in findings),
         FEWER_SEEDS: len(models) < len(series.models),
     }
-    reasons = {flag.code: flag.message for flag in flags if flag.invalidates}
+    reasons = {finding.code: finding.message for finding in findings if finding.invalidates}
     invalid = [Footnote("×", "meaningless, so not ranked", why, True) for why in reasons.values()]
     return (*(footnote for footnote in holds if holds[footnote]), *invalid)
 

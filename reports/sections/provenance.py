@@ -5,9 +5,15 @@ from dataclasses import replace
 
 from reports.analysis.grouping import Scope, Series
 from reports.model.section import PAPER, Section
-from reports.model.table import About, Cell, Row, Table
+from reports.model.table import ALWAYS, About, Cell, Row, Table
 from reports.records import TRANSFER_MATRIX, Model, Provenance
-from reports.sections.cells import about_attack, count_cell, data_footnotes, series_cell
+from reports.sections.cells import (
+    about_attack,
+    about_condition,
+    count_cell,
+    data_footnotes,
+    series_cell,
+)
 from reports.text import assignments, differing, flattened
 
 Machines = dict[tuple[str, str], int]
@@ -66,10 +72,16 @@ def _model_table(scope: Scope, machines: Machines) -> Table:
 
 
 def _attack_table(scope: Scope) -> Table:
-    settings = {
-        (c.name, assignments(c.first.settings)): about_attack(c.first.method, c.first.suite, None)
-        for c in scope.conditions
-    }
+    settings: dict[tuple[str, str], About] = {}
+    for condition in scope.conditions:
+        first = condition.first
+        for name, own in (
+            first.settings.items() if first.suite else [(first.method, first.settings)]
+        ):
+            # A suite's attacks have their own lines, which either name keeps.
+            line = name, assignments(own if isinstance(own, dict) else {})
+            names = *settings.get(line, ALWAYS).attack, *about_condition(condition).attack
+            settings[line] = About(attack=tuple(dict.fromkeys(names)))
     for matrix in (matrix for matrices in scope.matrices.values() for matrix in matrices):
         about = about_attack(TRANSFER_MATRIX, None, None)
         settings[TRANSFER_MATRIX, assignments(matrix.settings)] = about

@@ -1,6 +1,6 @@
 """The answer: defenses ranked by the worst case, and whether their differences are real."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -43,7 +43,7 @@ def section(scopes: Sequence[Scope]) -> Section:
         item
         for scope in scopes
         if scope.rankings
-        for item in (*ranking_tables(scope), _tradeoff_figure(scope), terms_table(scope))
+        for item in (*ranking_tables(scope), *_tradeoff_figures(scope), terms_table(scope))
     ]
     return Section("ranking", "Ranking", "", items, view=BEST, otherwise=NOTHING)
 
@@ -150,9 +150,13 @@ def _lead(scope: Scope, condition: Condition, series: Series) -> str:
     return " ".join([text, *(CAVEATS[each] for each in worst.footnotes if each in CAVEATS)])
 
 
-def _tradeoff_figure(scope: Scope) -> Figure:
-    panels = []
-    for condition in scope.rankings:
+def _tradeoff_figures(scope: Scope) -> Iterator[Figure]:
+    """One for each ranking. The leading one's is named after the data alone."""
+    note = (
+        "Up and to the right is better. Bars are 95% intervals. The line is the frontier: it joins "
+        "the models that no other beats on both counts."
+    )
+    for place, (condition, name) in enumerate(scope.rankings.items()):
         points, ranked = [], set(condition.ranked())
         for series in (each for each in scope.series if each in ranked):
             clean = clean_cell(condition, series, scope.conditions).value or 0
@@ -166,10 +170,6 @@ def _tradeoff_figure(scope: Scope) -> Figure:
             frontier=True,
             about=_about(scope, condition),
         )
-        panels += [plot] if points else []
-    note = (
-        "Up and to the right is better. Bars are 95% intervals. The line is the frontier: it joins "
-        "the models that no other beats on both counts."
-    )
-    caption = f"Clean against worst-case accuracy on {scope.name}."
-    return scope_figure(scope, "tradeoff", caption, panels, [note])
+        caption = f"Clean against worst-case accuracy on {scope.name}."
+        figure = scope_figure(scope, "tradeoff", caption, [plot] if points else [], [note])
+        yield replace(figure, name=f"{figure.name}-{name}") if place else figure

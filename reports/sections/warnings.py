@@ -7,7 +7,7 @@ from pathlib import Path
 from reports.analysis.grouping import Scope, Series, grouped
 from reports.model.section import TRUST, Section
 from reports.model.table import About, Cell, Row, Table
-from reports.records import Flag
+from reports.records import StoredFinding
 from reports.text import counted, one_line
 
 
@@ -15,7 +15,7 @@ from reports.text import counted, one_line
 class Sighting:
     """One message, with all the models of a scope that it is about."""
 
-    flag: Flag
+    finding: StoredFinding
     scope: Scope
     attacks: dict[Series, str]
 
@@ -47,7 +47,7 @@ def section(scopes: Sequence[Scope], damaged: Sequence[Path]) -> Section:
         for seen in alike:
             about = About(dataset=(seen.scope.slug,), defense=tuple(s.key for s in seen.attacks))
             where = Cell(". ".join(seen.places))
-            rows.append(Row([Cell(code, about=about), Cell(seen.flag.message), where]))
+            rows.append(Row([Cell(code, about=about), Cell(seen.finding.message), where]))
     none = "None of these results has a warning." if any(s.conditions for s in scopes) else ""
     columns = [Cell(header) for header in ("Warning", "What was seen", "Where")]
     caption = "Reasons to doubt the numbers marked ! or ×."
@@ -59,20 +59,20 @@ def sightings(scopes: Sequence[Scope]) -> dict[tuple[str, str], list[Sighting]]:
     """By the warning's code and advice."""
     found = []
     for scope in scopes:
-        for flag, places in grouped(_flags(scope), lambda seen: seen[0]).items():
+        for finding, places in grouped(_findings(scope), lambda seen: seen[0]).items():
             attacks = {
                 series: ", ".join(dict.fromkeys(attack for *_, attack in own))
                 for series, own in grouped(places, lambda seen: seen[1]).items()
             }
-            found.append(Sighting(flag, scope, attacks))
-    return grouped(found, lambda seen: (one_line(seen.flag.code), one_line(seen.flag.advice)))
+            found.append(Sighting(finding, scope, attacks))
+    return grouped(found, lambda seen: (one_line(seen.finding.code), one_line(seen.finding.advice)))
 
 
-def _flags(scope: Scope) -> Iterator[tuple[Flag, Series, str]]:
+def _findings(scope: Scope) -> Iterator[tuple[StoredFinding, Series, str]]:
     for series in scope.series:
-        everywhere = [flag for model in series.models for flag in model.flags]
-        yield from ((flag, series, "every attack") for flag in everywhere)
+        everywhere = [finding for model in series.models for finding in model.flags]
+        yield from ((finding, series, "every attack") for finding in everywhere)
         for condition in scope.conditions:
             for result in condition.results.get(series, []):
-                own = (flag for flag in result.flags if flag not in everywhere)
-                yield from ((flag, series, condition.brief) for flag in own)
+                own = (finding for finding in result.flags if finding not in everywhere)
+                yield from ((finding, series, condition.brief) for finding in own)

@@ -7,7 +7,7 @@ from art.attacks import evasion
 from art.estimators.classification import PyTorchClassifier
 from torch import nn
 
-from attacks.art.classifier import Classifier
+from attacks.art.classifier import ArtClassifier
 from attacks.findings import unconverged
 from attacks.geometry import RandomStreams
 from attacks.gradient import BIM, FGSM, MIM, PGD
@@ -70,7 +70,7 @@ def test_pgd_leaves_the_global_generators_and_the_weights_alone():
 def test_the_estimator_stays_on_the_device_of_the_images():
     model = Target([nn.Sequential(nn.Flatten(), nn.Linear(4, 3))], "softmax", 3).to("meta")
     x = torch.zeros(2, 1, 2, 2, device="meta")
-    classifier = Classifier(model.forward, x, 3)
+    classifier = ArtClassifier(model.forward, x, 3)
     assert isinstance(classifier, PyTorchClassifier)
     assert classifier.device == classifier.model(x).device == x.device
     assert all(parameter.is_meta for parameter in model.parameters())

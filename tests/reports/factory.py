@@ -7,7 +7,7 @@ import numpy as np
 from reports.build import add_sections
 from reports.formats.folder import ReportFolder
 from reports.model.palette import BUILT_IN
-from reports.records import Data, Flag, Model, Provenance, Result, Training, TransferMatrix
+from reports.records import Data, Model, Provenance, Result, StoredFinding, Training, TransferMatrix
 from reports.records.collection import Collection
 from reports.records.layout import Layout
 from reports.records.sealed import digest, write_sealed
@@ -20,7 +20,7 @@ PROVENANCE = Provenance(
     hardware="Example CPU, 2 threads",
     versions={"fdt-bench": "0.1.0", "torch": "2.14.1"},
 )
-FLAG = Flag(
+FLAG = StoredFinding(
     code="zero-gradients",
     message="The gradient is zero on most images, so a gradient attack cannot move them.",
     advice="Trust the black-box attacks, or attack a differentiable stand-in.",

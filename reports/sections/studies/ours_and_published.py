@@ -23,7 +23,7 @@ PAPER_PRESET, PAPER_IMAGES, PAPER_GPU = "paper", 1000, "RTX 3090"
 
 
 @dataclass(frozen=True)
-class Pair:
+class OursAndTheirs:
     ours: Cell
     theirs: Cell
     reasons: Sequence[str] = ()
@@ -120,7 +120,9 @@ def _as_written(measure: Measure) -> Measure:
 
 
 def _rows(
-    headings: Sequence[Heading], grid: Sequence[Sequence[Pair]], footnotes: tuple[Footnote, ...]
+    headings: Sequence[Heading],
+    grid: Sequence[Sequence[OursAndTheirs]],
+    footnotes: tuple[Footnote, ...],
 ) -> list[Row]:
     rows = []
     for heading, pairs in zip(headings, grid, strict=True):
@@ -134,22 +136,22 @@ def _rows(
 
 def _accuracy(
     block: BlockResults, entry: StudyEntry | None, line: Published, measure: Measure
-) -> Pair:
+) -> OursAndTheirs:
     if not (entry and (series := block.series(entry))):
-        return Pair(Cell(), line.accuracy(measure))
+        return OursAndTheirs(Cell(), line.accuracy(measure))
     reasons = list(_other_model(series.first, line))
     if condition := block.condition(entry, measure):
         reasons += _other_attack(condition, measure)
-    return Pair(block.accuracy(entry, measure), line.accuracy(measure), reasons)
+    return OursAndTheirs(block.accuracy(entry, measure), line.accuracy(measure), reasons)
 
 
-def _time(block: BlockResults, entry: StudyEntry | None, line: Published) -> Pair:
+def _time(block: BlockResults, entry: StudyEntry | None, line: Published) -> OursAndTheirs:
     if not (entry and (series := block.series(entry))):
-        return Pair(Cell(), line.seconds)
+        return OursAndTheirs(Cell(), line.seconds)
     reasons = list(_other_model(series.first, line))
     if not all(PAPER_GPU in model.provenance.hardware for model in series.models):
         reasons.append(f"the paper's times are of one {PAPER_GPU}")
-    return Pair(block.seconds_per_epoch(entry), line.seconds, reasons)
+    return OursAndTheirs(block.seconds_per_epoch(entry), line.seconds, reasons)
 
 
 def _other_model(model: Model, line: Published) -> Iterator[str]:
