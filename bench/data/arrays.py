@@ -281,7 +281,7 @@ def _stacked(pictures: Sequence[Any], resizing: Resizing | None, crop: bool) -> 
         # Together where they can be, since one image may be too dark to show its scale.
         alike = len({array.shape for array in arrays}) == 1
         batches = [np.stack(arrays)] if alike else [array[np.newaxis] for array in arrays]
-        parts = [as_pixels(batch, _GIVEN, keep_floats=True) for batch in batches]
+        parts = [as_pixels(batch, "The given dataset", keep_floats=True) for batch in batches]
         if crop or not (alike and resizing and parts[0].shape[2:] == resizing.size):
             parts = [resized(part, resizing) for part in parts]
     if len({part.dtype for part in parts}) > 1:

@@ -251,6 +251,7 @@ def _near_chance(right: Tensor, labels: Tensor) -> list[StoredFinding]:
             message=f"Clean accuracy is {accuracy:.0%}, and always naming the commonest class "
             f"would give {chance:.0%}, so the robust accuracies say little.",
             advice="For given weights, check the normalisation (--mean, --std) and the order of "
-            "the labels. For a model trained here, train for longer or change the learning rate.",
+            "the labels (--class-map). For a model trained here, train for longer or change the "
+            "learning rate.",
         )
     ]
