@@ -12,7 +12,7 @@ from bench.errors import BenchError, InputError
 if TYPE_CHECKING:
     from attacks.combiners import Combiner
     from attacks.contract import Attack, Finding, Problem, Proposal
-    from bench.api import evaluate, load_ensemble, run
+    from bench.api import evaluate, frontier, load_ensemble, run, run_study
     from bench.models.ensemble import Ensemble
     from bench.store.reading import report, results
     from defenses.adp import Adp, AdpAt
@@ -69,11 +69,13 @@ __all__ = [
     "Trs",
     "Vanilla",
     "evaluate",
+    "frontier",
     "load_ensemble",
     "pgd",
     "report",
     "results",
     "run",
+    "run_study",
 ]
 
 # Searched in this order, from the quickest to import.

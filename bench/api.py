@@ -1,5 +1,6 @@
 """The Python API. Its arguments are the command line's flags, under the same names."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,12 +12,17 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 from attacks.contract import Attack
+from bench.config import names
+from bench.config.options import options_of
 from bench.config.request import EvalRequest, Placement, TrainRequest
 from bench.models.classifier import handing_back
 from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
+from bench.running.execute import Outcome
 from bench.store.cache import Store
 from bench.store.runs import OTHER_CODE, find_run, stored_weights
+from bench.studies.planning import Planner
+from bench.studies.study import Study, frontier_study
 from defenses.defense import Defense
 from reports.formats.flat_rows import result_rows, to_frame
 
@@ -208,6 +214,63 @@ def evaluate(
     return _answer(request, placement, quiet)
 
 
+def frontier(
+    defense: DefenseLike | Sequence[DefenseLike],
+    *,
+    tries: int | None = None,
+    min_clean: float | None = None,
+    **options: Any,
+) -> "pandas.DataFrame":
+    """Vary each defense's strength, as `bench frontier` does, and return a row for each result.
+
+    `report` then draws the frontier, and compares the defenses at equal clean accuracy.
+
+    Args:
+        defense: As for `run`. Each names its setting and the values in `Defense.tradeoff`.
+        tries: How many of those values each gets; by default as many as all of them have.
+        min_clean: A clean accuracy in percent. The tries then run on the validation split, and
+            each defense's most robust one that reaches it is measured on the test split.
+        **options: The other arguments of `run`.
+    """
+    return _study(frontier_study(tries, min_clean), *_sort_options(options | {"defense": defense}))
+
+
+def run_study(study: str | Path, **options: Any) -> "pandas.DataFrame":
+    """Run a study, as `bench run` or `bench reproduce` does, and return a row for each result.
+
+    Args:
+        study: A `.toml` file, or the name of one of the paper's, such as `table2`.
+        **options: Those arguments of `run` that scale or place a study, such as `dataset`,
+            `preset`, `seeds`, `settings` and `out`.
+    """
+    flags, placement, quiet = _sort_options(options)
+    flags.refuse_with_a_study()
+    is_file = isinstance(study, Path) or study.lower().endswith(".toml")
+    return _study([Path(study).expanduser() if is_file else study], flags, placement, quiet)
+
+
+def _sort_options(options: Mapping[str, Any]) -> tuple[TrainRequest, Placement, bool]:
+    """Only what was given is set, since the rest is the study's to say."""
+    known = inspect.signature(run).parameters
+    given = {names.match(name, known, "argument"): value for name, value in options.items()}
+    asked, placed = (
+        {
+            field: given[name]
+            for field, option in options_of(kind).items()
+            if (name := field if field in known else option.flag.removeprefix("--")) in given
+        }
+        for kind in (TrainRequest, Placement)
+    )
+    placed["out"] = Path(given.get("out", known["out"].default))
+    return TrainRequest.of(**asked), Placement(**placed), given.get("quiet", False)
+
+
+def _study(
+    studies: Sequence[str | Path] | Study, flags: TrainRequest, placement: Placement, quiet: bool
+) -> "pandas.DataFrame":
+    return _rows(lambda pipeline: Planner(pipeline, studies, flags).execute(), placement, quiet)
+
+
 def load_ensemble(
     run: str,
     *,
@@ -234,9 +297,15 @@ def load_ensemble(
 def _answer(
     request: TrainRequest | EvalRequest, placement: Placement, quiet: bool
 ) -> "pandas.DataFrame":
+    return _rows(lambda pipeline: pipeline.execute(pipeline.plan(request)), placement, quiet)
+
+
+def _rows(
+    work: Callable[[Pipeline], Outcome], placement: Placement, quiet: bool
+) -> "pandas.DataFrame":
     pipeline = Pipeline(placement, Console(stderr=True, quiet=quiet))
     # The caller may have switched gradients off.
     with torch.inference_mode(False), handing_back():
-        outcome = pipeline.execute(pipeline.plan(request))
+        outcome = work(pipeline)
     outcome.raise_failures()
     return to_frame(result_rows(outcome.records))

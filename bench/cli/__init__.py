@@ -25,6 +25,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "run": commands.run,
     "eval": commands.evaluate,
     "reproduce": commands.reproduce,
+    "frontier": commands.frontier,
     "results": stores.results,
     "report": stores.report,
     "check": stores.check,

@@ -6,12 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bench.cli.flags import assignments, with_flags
-from bench.config.options import options_of
-from bench.config.request import EvalRequest, Placement, TrainRequest
-from bench.errors import BenchError, InputError
+from bench.config.request import OF_THE_STUDY, EvalRequest, Placement, TrainRequest
+from bench.errors import BenchError
 from bench.studies.library import copy_shipped
-
-OF_THE_STUDY = ("defenses", "arch", "members", "init", "rule", "label", "attacks", "eps", "norm")
 
 StudyFile = Annotated[
     Path | None, Argument(metavar="[STUDY.toml]", help="A grid of runs, in place of the flags.")
@@ -21,6 +18,13 @@ Studies = Annotated[
 ]
 Copy = Annotated[
     bool, Option("--copy", help="Run nothing: write the study's file here, to edit and run.")
+]
+Tries = Annotated[
+    int | None, Option(metavar="N", help="How many values each defense gets; ours have 5.")
+]
+MinClean = Annotated[
+    float | None,
+    Option(metavar="PERCENT", help="Choose each setting on --split val, and test that choice."),
 ]
 ListedDefenses = Annotated[
     list[str] | None, Option("--defense", metavar="FILE.py:CLASS", help="List this plug-in too.")
@@ -36,9 +40,8 @@ Settings = Annotated[
 @with_flags(TrainRequest)
 def run(request: TrainRequest, placement: Placement, study: StudyFile = None) -> None:
     """Train ensembles, attack them, print a table and write the report."""
-    if study and (typed := [name for name in OF_THE_STUDY if name in request.model_fields_set]):
-        flag = options_of(TrainRequest)[typed[0]].flag
-        raise InputError(f"A study says what it compares, so put {flag} in its file.")
+    if study:
+        request.refuse_with_a_study()
 
     from bench.cli.work import answer, run_studies
 
@@ -69,6 +72,17 @@ def reproduce(
     from bench.cli.work import run_studies
 
     run_studies(studies, request, placement)
+
+
+@with_flags(TrainRequest, without=["label"])
+def frontier(
+    request: TrainRequest, placement: Placement, tries: Tries = None, min_clean: MinClean = None
+) -> None:
+    """Vary each defense's strength, and compare the defenses at equal clean accuracy."""
+    from bench.cli.work import run_studies
+    from bench.studies.study import frontier_study
+
+    run_studies(frontier_study(tries, min_clean), request, placement)
 
 
 def list_all(defense: ListedDefenses = None, attack: ListedAttacks = None) -> None:

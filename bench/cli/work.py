@@ -10,6 +10,7 @@ from bench.pipeline import Pipeline
 from bench.running.dry_run import print_plan
 from bench.store.reading import read_stores
 from bench.studies.planning import Planner
+from bench.studies.study import Study
 from reports.analysis.grouping import scopes_of
 from reports.build import write_report
 from reports.formats.terminal import print_table
@@ -33,7 +34,9 @@ def answer(request: TrainRequest | EvalRequest, placement: Placement) -> None:
     outcome.raise_failures()
 
 
-def run_studies(studies: Sequence[str | Path], flags: TrainRequest, placement: Placement) -> None:
+def run_studies(
+    studies: Sequence[str | Path] | Study, flags: TrainRequest, placement: Placement
+) -> None:
     pipeline = Pipeline(placement, Console())
     planner = Planner(pipeline, studies, flags)
     if placement.dry_run:

@@ -26,6 +26,7 @@ from bench.errors import InputError
 MAX_MEMBERS = 256
 MAX_UNITS = 100_000
 DEFAULT_STORE = Path("runs")
+OF_THE_STUDY = ("defenses", "arch", "members", "init", "rule", "label", "attacks", "eps", "norm")
 
 
 def refuse_too_many(units: int) -> None:
@@ -265,6 +266,11 @@ class TrainRequest(Request):
         bool,
         _running("--monitor", None, "Measure held-out accuracy after each epoch.", takes=bool),
     ] = False
+
+    def refuse_with_a_study(self) -> None:
+        if typed := [name for name in OF_THE_STUDY if name in self.model_fields_set]:
+            flag = options_of(TrainRequest)[typed[0]].flag
+            raise InputError(f"A study says what it compares, so put {flag} in its file.")
 
 
 class EvalRequest(Request):

@@ -77,10 +77,13 @@ class Grid:
         datasets = variant.dataset or (DEFAULT.dataset,)
         if self._other_data:
             datasets = (names.find(self._used_data.name, datasets) or datasets[0],)
+        named = self.flags.defenses or variant.defense
         defenses = [
             defense
-            for name in variant.defense or ([None] if variant.model else DEFAULT_DEFENSES)
-            for defense in (DEFENSES if name and names.fold(name) == ALL else [name])
+            for name in named or ([None] if variant.model else DEFAULT_DEFENSES)
+            for defense in (
+                DEFENSES if isinstance(name, str) and names.fold(name) == ALL else [name]
+            )
         ]
         sizes = variant.members or [DEFAULT.members]
         return [datasets, defenses, variant.arch or [None], sizes, *variant.sweep.values()]
@@ -113,7 +116,7 @@ class Grid:
         self,
         variant: Variant,
         dataset: str,
-        defense: str | None,
+        defense: Any,
         arch: str | None,
         members: int,
         swept: dict[str, Any],
@@ -141,10 +144,15 @@ class Grid:
             fields |= {"mean": variant.mean, "std": variant.std, "relu_slope": variant.relu_slope}
             fields["model_dir"] = variant.model_dir and self._path(variant.model_dir)
         else:
-            fields |= {"defenses": [self._reference(str(defense))], "members": members}
+            written_here = not self.flags.defenses
+            fields |= {
+                "defenses": [self._reference(defense) if written_here else defense],
+                "members": members,
+            }
             fields["init"] = list(map(self._path, variant.init))
         kind = EvalRequest if variant.model else TrainRequest
-        fields |= self.flags.model_dump(include=self.flags.model_fields_set & {*kind.model_fields})
+        typed = (self.flags.model_fields_set - {"defenses"}) & {*kind.model_fields}
+        fields |= {name: getattr(self.flags, name) for name in typed}
         files = {
             key: self._path(value)
             for key, value in settings.items()

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from bench.config.request import EvalRequest, TrainRequest
 from bench.config.settings import SettingLayers
 from bench.data import DataFacts
-from bench.errors import InputError
+from bench.errors import BenchError, InputError
 from bench.measure.evaluation import Evaluation
 from bench.models import hubs
 from bench.pipeline import Pipeline
@@ -16,6 +17,7 @@ from bench.plan.resolved import ResolvedRequest
 from bench.plan.spec import tell_apart
 from bench.plugins.methods import resolve_defense
 from bench.running.execute import Outcome
+from bench.studies.frontier import choose, tries_of
 from bench.studies.grid import Grid, Run
 from bench.studies.library import shipped_files
 from bench.studies.pictures import Pictures
@@ -31,41 +33,86 @@ from reports.text import assignments, counted, file_names
 
 class Planner:
     def __init__(
-        self, pipeline: Pipeline, studies: Sequence[str | Path], flags: TrainRequest
+        self, pipeline: Pipeline, studies: Sequence[str | Path] | Study, flags: TrainRequest
     ) -> None:
         """A text names a shipped study, and a path a user's file. `flags` scale all of them."""
-        # A shipped study's paths start at the working folder, and a user's at its own.
-        folders = dict.fromkeys(shipped_files(s for s in studies if isinstance(s, str)), Path())
-        folders |= {path: path.parent for path in studies if isinstance(path, Path)}
-        read = {}
-        for path in folders:
-            with blaming(path):
-                read[path] = read_study(path)
+        if isinstance(studies, Study):
+            path = Path(f"{studies.layout}-{Path(str(flags.dataset)).stem}.toml")
+            read, folders = {path: studies}, {path: Path()}
+        else:
+            # A shipped study's paths start at the working folder, and a user's at its own.
+            folders = dict.fromkeys(shipped_files(s for s in studies if isinstance(s, str)), Path())
+            folders |= {path: path.parent for path in studies if isinstance(path, Path)}
+            read = {}
+            for path in folders:
+                with blaming(path):
+                    read[path] = read_study(path)
 
         self.pipeline, self.flags, self.need_data = pipeline, flags, not pipeline.placement.dry_run
         self.preset = pipeline.choose_preset(flags.preset or next(iter(read.values())).preset)
         self.records: list[StudyRecord] = []
         self._evaluations: list[Evaluation] = []
         self._layers: list[SettingLayers] = []
+        self._choices: list[tuple[str, Study, list[Planned], list[str]]] = []
         for path, study in read.items():
-            with blaming(path):
+            with nullcontext() if study is studies else blaming(path):
                 self._add(path.stem, study, folders[path])
         _refuse_unused(flags.settings, self._layers)
-        self.plan = self._merged()
-        tell_apart(evaluation.spec for evaluation in self.plan)
-        for record in self.records:
-            pipeline.reporter.say(" ".join([f"{record.name}: {record.title}.", *record.notes]))
+        self.plan = self._announced(self.records)
 
     def execute(self) -> Outcome:
+        """With `min_clean`, a second round measures what the first one chose."""
+        outcome = self._execute(self.records, self.plan)
+        if outcome.failures or not self._choices:
+            return outcome
+        earlier, self._evaluations = len(self.records), []
+        for name, study, plan, scaled in self._choices:
+            runs, notes = choose(plan, outcome.records, study.min_clean or 0)
+            title = f"The most robust setting with {study.min_clean:g}% clean accuracy"
+            table = study.model_copy(update={"layout": "transposed", "title": title})
+            if not runs:
+                raise BenchError(
+                    f"No try reached --min-clean {study.min_clean:g}. {' '.join(notes)}"
+                )
+            self._add_runs(f"{name}-choice", table, runs, [*scaled, *notes])
+        records = self.records[earlier:]
+        second = self._execute(records, self._announced(records))
+        second.records.models |= outcome.records.models
+        second.records.results += outcome.records.results
+        second.records.matrices += outcome.records.matrices
+        return second
+
+    def _execute(self, records: Sequence[StudyRecord], plan: Sequence[Evaluation]) -> Outcome:
         layout = self.pipeline.store.layout
         layout.create()
-        for record in self.records:
+        for record in records:
             write_sealed(layout.studies / f"{record.name}.json", record)
-        return self.pipeline.execute(self.plan)
+        return self.pipeline.execute(plan)
+
+    def _announced(self, records: Sequence[StudyRecord]) -> list[Evaluation]:
+        for record in records:
+            self.pipeline.reporter.say(" ".join([f"{record.name}: {record.title}.", *record.notes]))
+        plan = self._merged()
+        tell_apart(evaluation.spec for evaluation in plan)
+        return plan
 
     def _add(self, name: str, study: Study, folder: Path) -> None:
         grid = Grid(study, folder, self.flags, self.preset)
-        runs, before = list(grid.runs()), len(self._layers)
+        runs, notes = list(grid.runs()), list[str]()
+        if study.layout == "frontier":
+            runs, notes = tries_of(runs, study, self.preset)
+        scaled = self._scaling(grid)
+        if study.min_clean:
+            notes.append("Each defense's choice is then trained and measured on the test split.")
+            plan = self._add_runs(f"{name}-val", study, runs, scaled + notes)
+            self._choices.append((name, study, plan, scaled))
+        else:
+            self._add_runs(name, study, runs, scaled + notes)
+
+    def _add_runs(
+        self, name: str, study: Study, runs: Sequence[Run], notes: Sequence[str]
+    ) -> list[Planned]:
+        before = len(self._layers)
         absent: dict[str, list[str]] = defaultdict(list)
         plan = [planned for run in runs for planned in self._plan(run, absent)]
         left_out = [f"Left out, {why}: {', '.join(who)}." for why, who in absent.items()]
@@ -86,12 +133,13 @@ class Planner:
         record = StudyRecord(
             name=file_names([name], [name])[0],
             title=study.title or name,
-            notes=[*self._scaling(grid), *left_out],
+            notes=[*notes, *left_out],
             blocks=blocks,
             illustration=illustration,
             **study.model_dump(include={"description", "layout", "timing", "published"}),
         )
         self.records.append(record)
+        return plan
 
     def _merged(self) -> list[Evaluation]:
         """Each ensemble once, with all its measurements, and every first seed before any second."""
@@ -153,7 +201,7 @@ def _refuse_empty_layout(study: Study, blocks: Sequence[Block]) -> None:
     bounded = {m.method for block in blocks for m in block.measures if m.eps is not None}
     if study.layout == "transfer" and TRANSFER_MATRIX not in bounded:
         raise InputError(f"the transfer layout needs {TRANSFER_MATRIX} among the attacks.")
-    if study.layout in ("budgets", "tradeoff") and not bounded - {TRANSFER_MATRIX}:
+    if study.layout in ("budgets", "tradeoff", "frontier") and not bounded - {TRANSFER_MATRIX}:
         raise InputError(f"the {study.layout} layout needs an attack with a budget.")
 
 

@@ -11,7 +11,10 @@ from bench.data import DataFacts
 from defenses.fdt.spectrum import percentage
 
 THRESHOLDS = ("tau1", "tau2")
-TRAINING_BUDGET = "pgd-at.eps"
+TRAINING_BUDGETS = (
+    *(f"{name}.eps" for name in ("pgd-at", "n-fgsm", "trades", "hat", "adp-at", "igat")),
+    "dverge-at.at_eps",
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Scaling:
         number = parse_value(value) if isinstance(value, str) else value
         if not isinstance(number, int | float) or number < 0:
             return value
-        if names.fold(key) == names.fold(TRAINING_BUDGET):
+        if names.find(key, TRAINING_BUDGETS):
             return value if self.written.eps == self.used.eps else self.eps(number)
         scope, _, field = key.rpartition(".")
         if names.fold(scope).startswith("fdt") and names.find(field, THRESHOLDS):

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from bench.config import names
 from bench.config.request import Numbers, one_of
 from bench.errors import InputError
+from reports.records import WORST_CASE
 from reports.records.study_record import StudyLayout
 from reports.sections.studies.published import published_tables
 
@@ -113,12 +114,28 @@ class Study(Keys):
     title: Annotated[str, Field(max_length=200)] = ""
     description: str = ""
     layout: Annotated[StudyLayout, one_of("layout", *get_args(StudyLayout))] = "table"
+    tries: Annotated[int, Field(ge=2)] | None = None
+    min_clean: Annotated[float, Field(gt=0, le=100)] | None = None
     timing: bool = False
     published: Annotated[str | None, one_of("published table", *published_tables())] = None
     preset: Text | None = None
     split: Text | None = None
     image_size: Text | int | list[int] | None = None
     variant: Several[Variant] = ()
+
+    @model_validator(mode="after")
+    def _fits_a_frontier(self) -> "Study":
+        if (self.tries or self.min_clean) and self.layout != "frontier":
+            raise InputError('tries and min_clean are for layout = "frontier".')
+        if self.min_clean and self.min_clean <= 1:
+            raise InputError(f"--min-clean is in percent. Did you mean {100 * self.min_clean:g}?")
+        return self
+
+
+def frontier_study(tries: int | None, min_clean: float | None) -> Study:
+    """That of `bench frontier`, whose flags say all the rest."""
+    table = {"title": "The frontier", "layout": "frontier", "attack": WORST_CASE}
+    return _checked(table | {"tries": tries, "min_clean": min_clean})
 
 
 def read_study(path: Path) -> Study:
@@ -139,6 +156,10 @@ def read_study(path: Path) -> Study:
         ) from error
     if not table:
         raise InputError("it is empty. `bench reproduce table2 --copy` writes one to start from.")
+    return _checked(table)
+
+
+def _checked(table: dict[str, Any]) -> Study:
     try:
         return Study.model_validate(table)
     except ValidationError as error:

@@ -8,7 +8,9 @@ from typing import Literal
 from reports.records import Frozen, Settings
 from reports.records.collection import Collection
 
-StudyLayout = Literal["table", "transposed", "budgets", "tradeoff", "transfer", "frequencies"]
+StudyLayout = Literal[
+    "table", "transposed", "budgets", "tradeoff", "frontier", "transfer", "frequencies"
+]
 
 
 class Measure(Frozen):

@@ -11,6 +11,7 @@ from reports.model.section import Section
 from reports.model.table import Table
 from reports.records.collection import Collection
 from reports.records.study_record import Illustration, StudyRecord
+from reports.sections.frontier import frontier_items
 from reports.sections.studies.block_results import BlockResults
 from reports.sections.studies.figures import LAYOUTS, figure
 from reports.sections.studies.frequencies import allocation_table, pictures_figure
@@ -65,6 +66,9 @@ def _section(name: str, study: StudyRecord, blocks: Sequence[BlockResults]) -> S
         slugs = file_names([block.dataset for block in blocks], range(len(blocks)))
         for slug, block in zip(slugs, blocks, strict=True):
             stem = f"{name}-{slug}" if len(blocks) > 1 else name
+            if study.layout == "frontier":
+                items += frontier_items(stem, study, block)
+                continue
             items.append(accuracy_table(stem, study, block))
             if beside := published_table(f"{stem}-published", study, block):
                 items.append(beside)

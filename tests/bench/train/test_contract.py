@@ -61,7 +61,7 @@ def held_out(count=200):
 @pytest.fixture(scope="module")
 def four(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs")
-    return out, run(out, list(map(reference, FOUR)), save_adversarial=True, **OPTIONS)
+    return out, run(out, list(map(reference, FOUR)), **OPTIONS)
 
 
 def loaded(out, name):
@@ -85,32 +85,32 @@ def test_each_survives_a_kill_with_the_same_weights(four, tmp_path, name):
     assert record(tmp_path, name).weights == record(four[0], name).weights
 
 
-def by_hand(name, ensemble, x):
-    """The share of answers that each class gets, from the plug-in's own objects."""
+def by_hand(name, ensemble, x, y):
+    """From the plug-in's own objects: each image's chance to be right, and its FGSM image."""
     networks = [getattr(member, "member", member) for member in ensemble.members]
-    x = plugins.Compress()(x) if name == "Jpeg" else x
-    logits = torch.stack([network(x) for network in networks])
+    seen = (plugins.Compress()(x) if name == "Jpeg" else x.clone()).requires_grad_()
+    logits = torch.stack([network(seen) for network in networks])
     if name == "RandomMember":
-        return F.one_hot(logits.argmax(-1), 10).float().mean(0)
-    scores = ensemble.combiner(logits) if name == "LearnedMixture" else logits.softmax(-1).mean(0)
-    return F.one_hot(scores.argmax(-1), 10).float()
+        scores, right = logits.log_softmax(-1).mean(0), (logits.argmax(-1) == y).float().mean(0)
+    else:
+        learned = name == "LearnedMixture"
+        scores = ensemble.combiner(logits) if learned else logits.softmax(-1).mean(0).log()
+        right = (scores.argmax(-1) == y).float()
+        assert ensemble(x).argmax(-1).equal(scores.argmax(-1))
+    (gradient,) = torch.autograd.grad(F.cross_entropy(scores, y, reduction="sum"), seen)
+    return right.numpy(), (x + OPTIONS["eps"] * gradient.sign()).clamp(0, 1)
 
 
 @pytest.mark.parametrize("name", FOUR)
 def test_each_scores_as_its_objects_do(four, name):
     out, frame = four
     ensemble, (x, y) = loaded(out, name), held_out()
-    attacked = row(frame, "fgsm", defense=name)
-    adversarial = torch.from_numpy(np.load(out / f"adversarial/{attacked.id}.npz")["adversarial"])
-    clean, robust = (
-        by_hand(name, ensemble, each)[range(200), y].numpy() for each in (x, adversarial)
-    )
-    slack = 0.02 if name == "RandomMember" else 1e-6
-    assert row(frame, "clean", defense=name).accuracy == pytest.approx(clean.mean(), abs=slack)
-    assert attacked.accuracy == pytest.approx(np.minimum(clean, robust).mean(), abs=slack)
-    assert attacked.accuracy < clean.mean() - 0.2
-    if name != "RandomMember":
-        assert ensemble(x).argmax(-1).equal(by_hand(name, ensemble, x).argmax(-1))
+    clean, adversarial = by_hand(name, ensemble, x, y)
+    robust = np.minimum(clean, by_hand(name, ensemble, adversarial, y)[0])
+    found = [row(frame, attack, defense=name).accuracy for attack in ("clean", "fgsm")]
+    slack = 0.015 if name == "RandomMember" else 0.006
+    assert found == pytest.approx([clean.mean(), robust.mean()], abs=slack)
+    assert robust.mean() < clean.mean() - 0.2
 
 
 def test_the_hooks_reach_the_weights_that_are_kept(four):
