@@ -124,7 +124,7 @@ class Scope:
     name: str
     slug: str
     series: list[Series]
-    """Best first, by the leading worst case, with variants after their defense."""
+    """The best defense first, by the leading worst case; its variants by their settings."""
     conditions: list[Condition]
     shared: str
     """The facts that its series' names leave out."""
@@ -197,10 +197,10 @@ def _scope(
     conditions = conditions_of(series, collection.results, check)
     scope = Scope(models[0].data, name, slug, series, conditions, shared)
     scope.rankings = _rankings(conditions)
-    is_sweep = len({_family(each) for each in series}) == 1
-    if scope.rankings and not is_sweep:
-        ranked = [*next(iter(scope.rankings)).ranked(), *series]
-        scope.series = under_their_defense(list(dict.fromkeys(ranked)), series)
+    if scope.rankings:
+        ranked = under_their_defense([*next(iter(scope.rankings)).ranked(), *series], series)
+        families = list(dict.fromkeys(map(_family, ranked)))
+        scope.series = sorted(series, key=lambda each: families.index(_family(each)))
     matrices = grouped(sorted(collection.matrices, key=lambda m: m.id), lambda m: m.model)
     for each in scope.series:
         if found := [matrix for model in each.models for matrix in matrices.get(model.id, [])]:

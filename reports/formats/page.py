@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 
-from reports.analysis.grouping import Scope
+from reports.analysis.grouping import Scope, under_their_defense
 from reports.formats import latex, tex_text
 from reports.model.figure import Figure, Mosaic, png, sheets, tiled
 from reports.model.section import PAPER, Section
@@ -119,7 +119,7 @@ def _choices(scope: Scope) -> dict[str, object]:
         "name": scope.name + (", validation split" if scope.data.split == "val" else ""),
         "defense": [
             {"key": s.key, "name": s.name, "style": s.style, "variant": s.parent in scope.series}
-            for s in scope.series
+            for s in under_their_defense(scope.series, scope.series)
         ],
         "attack": [{"key": name} for name in dict.fromkeys(n for a in abouts for n in a.attack)],
         "eps": [{"key": name} for name in sorted(budgets, key=budgets.__getitem__)],

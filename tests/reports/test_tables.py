@@ -214,8 +214,9 @@ def test_a_sweep_is_in_the_order_of_its_setting_and_all_carry_the_value():
         make_model("adp", settings={"alpha": a}, changed={} if a == 2 else {"adp.alpha": a})
         for a in (10, 2, 0.5)
     ]
-    table = accuracy_table(scope_of(*models, *map(worst, models, (30, 10, 20))))
-    assert [cell.detail for cell in table.columns[3:]] == ["alpha=0.5", "alpha=2", "alpha=10"]
+    models.append(make_model("gal"))
+    table = accuracy_table(scope_of(*models, *map(worst, models, (30, 10, 20, 0))))
+    assert [cell.detail for cell in table.columns[3:6]] == ["alpha=0.5", "alpha=2", "alpha=10"]
 
 
 def test_defenses_on_two_kinds_of_network_are_ranked_apart():

@@ -63,7 +63,7 @@ def _tradeoff(block: BlockResults) -> Iterator[Plot]:
     for measure in (measure for measure in accuracies(block) if measure.eps is not None):
         done = [entry for entry in block.entries if block.condition(entry, measure)]
         by_label = grouped(done, lambda entry: entry.facts["label"])
-        if curves := [c for entries in by_label.values() for c in _path(block, entries, measure)]:
+        if curves := [_path(block, entries, measure) for entries in by_label.values()]:
             yield Plot(
                 f"{attack_name(measure)} at ε = {threat(measure)}, "
                 f"{counted(measure.images, 'image')} of {block.dataset}",
@@ -75,17 +75,17 @@ def _tradeoff(block: BlockResults) -> Iterator[Plot]:
             )
 
 
-def _path(block: BlockResults, entries: Sequence[StudyEntry], measure: Measure) -> Iterator[Curve]:
+def _path(block: BlockResults, entries: Sequence[StudyEntry], measure: Measure) -> Curve:
     """The ensembles of one label, joined in the study's order."""
-    if series := block.series(entries[0]):
-        clean = [block.clean(entry, measure).value or 0 for entry in entries]
-        names = headings([entry.facts for entry in entries]) if len(entries) > 1 else []
-        yield replace(
-            series_curve(series, clean, [block.accuracy(entry, measure) for entry in entries]),
-            label=entries[0].facts["label"],
-            point_labels=list(map(str, names)),
-            about=About(defense=tuple(k for e in entries for k in block.heading(e).about.defense)),
-        )
+    series = min(filter(None, map(block.series, entries)), key=lambda each: each.style.hollow)
+    clean = [block.clean(entry, measure).value or 0 for entry in entries]
+    names = headings([entry.facts for entry in entries]) if len(entries) > 1 else []
+    return replace(
+        series_curve(series, clean, [block.accuracy(entry, measure) for entry in entries]),
+        label=entries[0].facts["label"],
+        point_labels=list(map(str, names)),
+        about=About(defense=tuple(k for e in entries for k in block.heading(e).about.defense)),
+    )
 
 
 def _transfer(block: BlockResults) -> Iterator[HeatMap]:
