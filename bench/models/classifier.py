@@ -44,8 +44,7 @@ class Classifier(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
-        with suppress(NotImplementedError):  # An exported program has only the one mode.
-            self.model.train(mode)
+        _set_mode(self.model, mode)
         return self
 
     def answer(self, x: Tensor) -> Any:
@@ -242,7 +241,8 @@ def borrow(model: nn.Module) -> None:
     """Note the mode, device, `requires_grad` and gradients of a module that may be the caller's."""
     for module in reachable_modules(model):
         parts: dict[str, nn.Module | Tensor] = dict(module.named_children())
-        parts.update(module.named_buffers(recurse=False))
+        parts.update(module.named_buffers(recurse=False, remove_duplicate=False))
+        parts.update(module.named_parameters(recurse=False, remove_duplicate=False))
         if hasattr(module, "training"):  # Frozen TorchScript has no mode.
             _on_handing_back(partial(setattr, module, "training", module.training))
         _on_handing_back(partial(_restore_parts, module, parts))
@@ -250,6 +250,13 @@ def borrow(model: nn.Module) -> None:
             state = weight.data, weight.requires_grad, weight.grad
             _on_handing_back(partial(_restore_weight, weight, *state))
             weight.grad = None
+    # Undone first. Some layers, such as LoRA's, change their weights when they are told a mode.
+    _on_handing_back(partial(_set_mode, model, getattr(model, "training", False)))
+
+
+def _set_mode(model: nn.Module, training: bool) -> None:
+    with suppress(NotImplementedError):  # An exported program has only the one mode.
+        model.train(training)
 
 
 def reachable_modules(model: nn.Module) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """Someone else's model, in whatever form it is given, as the weights of an evaluation."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -282,16 +283,18 @@ def _load(reference: Reference, loading: Loading) -> Loaded:
 
 
 def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
-    factory = plugin_files.load_from_file(path, name)
-    code = identify(
-        type(factory) if isinstance(factory, nn.Module) else factory, path.parent
-    ).digest
+    plugin_files.forget_if_it_reads(path)
+    factory, imported = plugin_files.load_from_file(path, name), set(sys.modules)
+    is_model = isinstance(factory, nn.Module)
+    code = identify(type(factory) if is_model else factory, path.parent).digest
     try:
-        made = factory if isinstance(factory, nn.Module) else factory()
+        made = factory if is_model else factory()
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{path.name}:{name}, called with no arguments, raised {error!r}"
         ) from error
+    finally:
+        plugin_files.watch_imports(imported)
     loaded = _from_modules(made, f"{path.name}:{name}", loading)
     return replace(loaded, code=[code, loaded.code])
 
@@ -302,7 +305,8 @@ def _from_file(path: Path, loading: Loading) -> Loaded:
         return _from_onnx(file, loading)
     if kind:
         program = programs.load_program(file, kind, allow_code=loading.allow_code)
-        return replace(_from_modules(program, str(file), loading), arch=kind)
+        code = hashlib.sha256(file.read_bytes()).hexdigest()
+        return replace(_from_modules(program, str(file), loading), arch=kind, code=code)
     content = read_file(file, allow_code=loading.allow_code)
     if isinstance(content, dict) and isinstance(content.get(key or "model"), nn.Module):
         content = content[key or "model"]
@@ -330,7 +334,9 @@ def _from_weights(content: object, path: Path, loading: Loading) -> Loaded:
         return Loaded([*adapted], origin.name, adapted[0].classes, origin.source, flags=flags)
     if not (normalised or loading.mean or loading.std):
         flags = [*flags, UNNORMALISED]
-    return Loaded([*members], origin.name, found.classes, opaque=False, flags=flags)
+    # Our own networks are tuned for attacks by tracing, which a step of the user's would break.
+    scored: list[nn.Module] = [*adapted] if loading.straight_through else [*members]
+    return Loaded(scored, origin.name, found.classes, opaque=False, flags=flags)
 
 
 def _from_onnx(path: Path, loading: Loading) -> Loaded:
@@ -435,14 +441,25 @@ def _answers(model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 def _agree(given: Callable[[Tensor], Tensor], ours: Callable[[Tensor], Tensor], x: Tensor) -> bool:
     """Whether two forms of a model give the same scores to real images, up to rounding."""
-    theirs, found = _answers(given, x), _answers(ours, x)
+    return _close(_answers(given, x), _answers(ours, x))
+
+
+def _close(theirs: Tensor, found: Tensor) -> bool:
     rounding = 1e-3 * float(theirs.abs().max())
     return theirs.shape == found.shape and torch.allclose(found, theirs, rtol=0, atol=rounding)
 
 
 def _pass_gradients_through(name: str, members: Sequence[nn.Module], sample: Tensor) -> None:
+    def answers() -> list[Tensor]:
+        return [_answers(member, sample.to(_device(member))) for member in members]
+
+    before, repeated = answers(), answers()
     steps = attack_straight_through([member.get_submodule("model") for member in members], name)
-    for member in members:
-        _answers(member, sample.to(_device(member)))
+    after = answers()
     if not any(step.was_called for step in steps):
         raise InputError(f"--straight-through names '{name}', which the model never calls.")
+    if all(map(_close, before, repeated)) and not all(map(_close, before, after)):
+        raise InputError(
+            f"--straight-through '{name}' would change the model's answers. The model must use "
+            "what the step returns, and not what it does to its input."
+        )

@@ -312,9 +312,11 @@ def _download(name: str, allow_code: bool) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
+    quiet = {"disable": None, "leave": False, "delay": 1}
+
     class OnTerminals(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": None, "leave": False, "delay": 1})
+            super().__init__(*arguments, **options | quiet)  # type: ignore[no-untyped-call]
 
     repository, _, revision = name.partition("@")
     patterns = ["*.json", "*.py"] if allow_code else ["*.json"]

@@ -8,6 +8,7 @@ from bench.config.settings import SettingLayers
 from bench.errors import InputError
 from bench.measure.weights import StoredWeights
 from bench.models.architecture import REGISTRY, Architecture
+from bench.models.hubs import is_pretrained
 from bench.plugins.methods import REGISTRIES, Method, resolve_defense
 from bench.store.cache import Store
 from bench.store.reading import read_stores
@@ -64,7 +65,8 @@ def stored_weights(
     header = store.header(store.path(TrainUnit.kind, model.units[0]), Trained)
     trained_with = header.info.arch_source if header else None
     builtin = trained_with is None and model.arch in REGISTRY.builtin
-    if arch is None and not builtin and model.arch not in REGISTRY.installed():
+    needs_no_file = builtin or is_pretrained(model.arch) or model.arch in REGISTRY.installed()
+    if arch is None and not needs_no_file:
         raise InputError(
             f"{model.label} has the plug-in architecture '{model.arch}'. "
             f"Say where it is: --arch file.py:{model.arch}"

@@ -11,6 +11,7 @@ from bench.running import workers
 from bench.store.cache import Store
 from bench.train import batches
 from defenses import DEFENSES
+from tests.bench.models.support import by_hand, counts, evaluate, network
 from tests.bench.support import complete, row, run, train_units
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -44,12 +45,24 @@ def test_a_model_is_tried_on_the_device_that_it_will_run_on(tmp_path):
         return bench.evaluate(Shifted(device), dataset="digits", **options)
 
     def train(device):
-        return bench.run("vanilla", arch=lambda *_: Shifted(device), members=1, **options)
+        def shifted(shape, classes):
+            return Shifted(device)
+
+        return bench.run("vanilla", arch=shifted, members=1, **options)
 
     for work in (attack, train):
         with pytest.raises(bench.InputError, match="same device"):
             work("cpu")
         assert "fgsm" in set(work("cuda").attack)
+
+
+@pytest.mark.parametrize(("home", "device"), [("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda")])
+def test_a_live_model_goes_back_to_its_device(tmp_path, home, device):
+    model = torch.nn.Sequential(torch.nn.BatchNorm2d(1), network())
+    expected = by_hand(model.eval())
+    frame = evaluate(model.to(home), tmp_path, device=device, mean=0, std=1)
+    assert counts(frame) == pytest.approx(expected, abs=1)
+    assert {tensor.device.type for tensor in model.state_dict().values()} == {home}
 
 
 def test_images_that_stay_on_the_host_train_alike(tmp_path, monkeypatch):

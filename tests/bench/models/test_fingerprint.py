@@ -99,6 +99,19 @@ def test_a_replaced_file_behind_a_factory_is_measured_again(tmp_path):
         pickle.loads(sent).members(None)
 
 
+def test_a_setting_that_a_factorys_file_reads_on_import_is_read_again(tmp_path):
+    (factory := tmp_path / "configured.py").write_text(
+        "import pathlib, torchvision\nfrom tests.bench.models.support import network, nn\n"
+        "MEAN = float(pathlib.Path(__file__).with_name('mean.txt').read_text())\n"
+        "def model(): return nn.Sequential(torchvision.transforms.Normalize(MEAN, 1), network())"
+    )
+    keys = []
+    for mean in ("0", "0.4", "0"):
+        (tmp_path / "mean.txt").write_text(mean)
+        keys.append(weights(f"{factory}:model", tmp_path).key)
+    assert keys[0] == keys[2] != keys[1]
+
+
 SHIFT = 0.0
 
 

@@ -106,6 +106,14 @@ def test_fine_tuning_starts_from_the_given_weights_and_needs_no_warm_start(train
         run(tmp_path, init=file, members=4)
 
 
+def test_weights_may_know_more_classes_than_the_data(trained, tmp_path):
+    member, data = trained[2].members[0], load(DataSource("digits"))
+    x, y = (torch.tensor(array[data.y_test > 6][:50]) for array in (data.x_test, data.y_test))
+    file = saved(tmp_path / "member.pt", member.state_dict())
+    frame = evaluate(file, tmp_path, dataset=(x, y), attack="clean")
+    assert list(frame.correct) == [(member(x / 255).argmax(1) == y).sum()]
+
+
 def test_a_mismatch_names_the_keys(trained, tmp_path):
     state = trained[2].members[0].state_dict()
     state["model.extra"] = state.pop("model.1.bias")

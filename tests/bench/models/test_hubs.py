@@ -79,7 +79,7 @@ def test_a_defense_fine_tunes_a_pretrained_network(timm_folder, tmp_path):
     frame = bench.run(
         "vanilla", arch=f"timm:{folder}", members=1, epochs=1, settings=settings, **options
     )
-    (member,) = bench.load_ensemble("vanilla", out=tmp_path, arch=f"timm:{folder}").members
+    (member,) = bench.load_ensemble("vanilla", out=tmp_path).members
     torch.testing.assert_close(member.model.blocks.state_dict(), network.blocks.state_dict())
     assert member.normalizer.std.tolist() == pytest.approx([0.2, 0.3, 0.1])
     assert (member(torch.rand(2, 1, 8, 8)).shape, set(frame.arch)) == ((2, 10), {f"timm:{folder}"})

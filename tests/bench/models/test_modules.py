@@ -181,6 +181,16 @@ def test_a_model_in_training_comes_back_as_it_was(tmp_path, fails):
     assert state() == before
 
 
+def test_a_layer_that_merges_its_weights_for_inference_is_told_to_train_again(tmp_path):
+    class Merging(Calling):
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    evaluate(model := Merging(lambda net, x: net(x)).train(), tmp_path, attack="clean")
+    assert not model.merged
+
+
 def test_a_clamp_that_changes_no_image_does_not_weaken_an_attack(tmp_path):
     clamped = Calling(lambda net, x: net(x.clamp_(0, 1)))
     assert counts(evaluate(clamped, tmp_path, eps=0.1)) == by_hand(network(), eps=0.1)
@@ -212,10 +222,19 @@ def test_attacks_go_straight_through_a_named_step(tmp_path):
 
 @pytest.mark.parametrize(
     ("step", "cause"),
-    [("roundng", "Did you mean 'Rounding'"), ("net", "input's shape"), ("idle", "never calls")],
+    [
+        ("roundng", "Did you mean 'Rounding'"),
+        ("net", "input's shape"),
+        ("idle", "never calls"),
+        ("cut", "would change"),
+    ],
 )
 def test_a_step_that_cannot_be_gone_through_is_refused(tmp_path, step, cause):
-    model = Calling(lambda net, x: net(x))
-    model.idle = Rounding()
+    def forward(net, x):
+        model.cut(x)
+        return net(x)
+
+    model = Calling(forward)
+    model.idle, model.cut = Rounding(), nn.Threshold(0.5, 0, inplace=True)
     with pytest.raises(bench.InputError, match=cause):
         evaluate(model, tmp_path, straight_through=step)
