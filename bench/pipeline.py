@@ -7,6 +7,7 @@ from rich.console import Console
 
 from bench.config.presets import Preset, find_preset
 from bench.config.request import EvalRequest, Placement, TrainRequest
+from bench.data.labels import readable
 from bench.errors import exits_as_errors
 from bench.measure.evaluation import Evaluation
 from bench.plan.given import plan_given
@@ -39,7 +40,8 @@ class Pipeline:
         self, request: TrainRequest | EvalRequest, preset: Preset | None = None
     ) -> list[Evaluation]:
         given = request.models if isinstance(request, EvalRequest) else request.defenses
-        self._about = request.label or ",".join(name for name in given if isinstance(name, str))
+        typed = ",".join(name for name in given if isinstance(name, str))
+        self._about = readable(request.label or typed)
         device = torch.device("cpu") if isinstance(self.launcher, Slurm) else self.launcher.device
         try:
             with exits_as_errors():

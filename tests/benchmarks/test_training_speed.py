@@ -98,3 +98,12 @@ def test_fdt_hybrid_against_our_vanilla(compare, real_data, device):
     for loop in (vanilla, fdt):
         loop.train(1)
     compare(lambda: vanilla.train(steps), lambda: fdt.train(steps), rounds=rounds, unit="images")
+
+
+def test_bfloat16_against_our_float32(compare, real_data, device):
+    """Both compiled. A CPU gains only if it has bfloat16 units."""
+    full, half = (Ours("vanilla", real_data("cifar10.npz"), device, each) for each in (False, True))
+    steps, rounds = effort("vanilla")
+    for loop in (full, half):
+        loop.train(1)
+    compare(lambda: full.train(steps), lambda: half.train(steps), rounds=rounds, unit="images")

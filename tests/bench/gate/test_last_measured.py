@@ -87,7 +87,8 @@ def test_a_command_that_fails_before_any_work_fails_the_gate_until_it_succeeds(c
     line = f"{EVAL} --attack clean {name}"
     cli(line)
     cli("check b.json --update")
-    cli("eval mistyped.pt --dataset digits", 2)
+    with pytest.raises(bench.InputError):
+        bench.evaluate("mistyp\udce9d.pt", dataset="digits")
     cli("check b.json")
     Path("model.pt").rename("away.pt")
     cli(line, 2)
