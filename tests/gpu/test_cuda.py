@@ -67,11 +67,11 @@ def test_a_live_model_goes_back_to_its_device(tmp_path, home, device):
 
 def test_images_that_stay_on_the_host_train_alike(tmp_path, monkeypatch):
     units, losses = train_units("fdt-hybrid", members=2), []
+    monkeypatch.setattr(torch.cuda, "mem_get_info", Mock(return_value=(0, 0)))
     for name in ("device", "host"):
         complete(units, Store(tmp_path / name), CUDA)
         losses.append(units[0].header(Store(tmp_path / name)).info.losses)
-        monkeypatch.setattr(batches, "ALWAYS_FITS_BYTES", 10_000)
-        monkeypatch.setattr(torch.cuda, "mem_get_info", Mock(return_value=(0, 0)))
+        monkeypatch.setattr(batches, "ALWAYS_FITS_BYTES", 6000)  # The images take 6,144.
     assert losses[1] == pytest.approx(losses[0], rel=2e-2)
     torch.cuda.mem_get_info.assert_called()
 
