@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +12,7 @@ from attacks.contract import Attack, Norm, Problem, Proposal
 from attacks.target import Target
 from bench.config.settings import as_json
 from bench.measure.chunked import ChunkedUnit, Columns, Work
-from bench.measure.scoring import attacked_form, check_proposal, standing
+from bench.measure.scoring import attacked_form, check_proposal, lent, standing
 from bench.measure.weights import TrainedWeights
 from bench.plugins.methods import Method
 from bench.plugins.registry import Origin
@@ -38,9 +38,8 @@ class CleanUnit(ChunkedUnit):
         return f"score {self.spec.title} on {self.count} clean images"
 
     def begin(self, work: Work) -> Columns:
-        return {"eligible": torch.ones(self.count, dtype=torch.bool)} | work.scorer.blank(
-            self.count
-        )
+        everything = torch.ones(self.count, dtype=torch.bool)
+        return work.scorer.blank(self.count) | {"eligible": everything}
 
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
         for name, scored in work.scorer.score(*work.batch(rows)).items():
@@ -106,16 +105,17 @@ class AttackUnit(ChunkedUnit):
         x, y = work.batch(rows)
         target = work.scorer.target
         target.passes = 0
-        problem = Problem(
-            model=target if self.method.origin.builtin else deepcopy(target),
-            x=x.clone(),
-            y=y.clone(),
-            eps=math.inf if self.eps is None else self.eps,
-            norm=self.norm,
-            seeds=self.image_seeds(work, rows),
-            held_out=[self._source(ensemble, work) for ensemble in self.held_out],
-        )
-        answer = self.method.build().run(problem)
+        with nullcontext(target) if self.method.origin.builtin else lent(target) as model:
+            problem = Problem(
+                model=model,
+                x=x.clone(),
+                y=y.clone(),
+                eps=math.inf if self.eps is None else self.eps,
+                norm=self.norm,
+                seeds=self.image_seeds(work, rows),
+                held_out=[self._source(ensemble, work) for ensemble in self.held_out],
+            )
+            answer = self.method.build().run(problem)
         proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
         proposed = check_proposal(proposal.images, x, problem)
         scored = work.scorer.score(proposed, y)

@@ -1,7 +1,10 @@
 """The harness's side of an attack: it checks the proposed images and scores them itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
+from pickle import PicklingError
 
 import torch
 from torch import Tensor, nn
@@ -131,6 +134,21 @@ def attacked_form(
     members: Sequence[nn.Module], rule: str | Combiner, classes: int, draws: int = 1
 ) -> Target:
     return Target([tuned_for_attacks(member) for member in members], rule, classes, draws)
+
+
+@contextmanager
+def lent(target: Target) -> Iterator[Target]:
+    """For a plug-in's attack, which may change the model's mode or weights."""
+    try:
+        copy = deepcopy(target)
+    except (TypeError, RuntimeError, PicklingError):  # It holds a lock, say, or an open session.
+        copy = target
+    state = deepcopy(target.state_dict()) if copy is target else None
+    try:
+        yield copy
+    finally:
+        if state is not None:
+            target.eval().requires_grad_(False).load_state_dict(state)
 
 
 def check_proposal(images: object, x: Tensor, problem: Problem) -> Tensor:

@@ -96,11 +96,11 @@ def heat_map(title: str, series: Series, seeds: Sequence[TransferMatrix]) -> Hea
 
 
 def _by_protocol(matrices: Sequence[TransferMatrix]) -> dict[str, list[TransferMatrix]]:
-    several_revisions = len({matrix.revision for matrix in matrices if matrix.revision}) > 1
+    several_revisions = len({matrix.revision for matrix in matrices}) > 1
 
     def protocol(matrix: TransferMatrix) -> str:
         facts = [f"{NORMS[matrix.norm]} ε = {budget(matrix.eps)}", counted(matrix.images, "image")]
-        facts += [f"revision {matrix.revision[:6]}"] if several_revisions else []
+        facts += [f"revision {matrix.revision[:6] or 1}"] if several_revisions else []
         return ", ".join([*facts, *flattened(matrix.settings).values()])
 
     return grouped(matrices, protocol)

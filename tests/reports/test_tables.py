@@ -157,6 +157,13 @@ def test_heat_maps_draw_accuracy_averaged_over_seeds():
     assert panel.values == [[0, 70], [50, 0]]
 
 
+def test_matrices_of_an_older_harness_are_not_averaged_with_newer_ones():
+    models = [make_model(members=2, seed=seed) for seed in range(2)]
+    old, new = (make_matrix(model, attacked=10, fooled=[[10, 2], [5, 10]]) for model in models)
+    new = new.model_copy(update={"revision": "raised"})
+    assert len(diversity.transfer_figure(scope_of(*models, old, new)).panels) == 2
+
+
 def test_every_defense_is_in_every_figure():
     scope = scope_of(*make_benchmark([f"defense-{n}" for n in range(30)], images=20))
     assert len(diversity.transfer_figure(scope).panels) == 30

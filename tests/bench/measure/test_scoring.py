@@ -1,5 +1,7 @@
 """What is scored is the model as it answers one query, whatever an attack does to it."""
 
+import threading
+
 import pytest
 import torch
 from torch import nn
@@ -96,7 +98,13 @@ def with_dropout(shape, classes):
     return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(64, classes))
 
 
-@pytest.mark.parametrize("arch", [None, with_dropout])
+def that_cannot_be_copied(shape, classes):
+    network = with_dropout(shape, classes)
+    network.lock = threading.Lock()
+    return network
+
+
+@pytest.mark.parametrize("arch", [None, with_dropout, that_cannot_be_copied])
 def test_an_attack_cannot_change_the_model_that_is_scored(tmp_path, arch):
     frame = run(tmp_path, arch=arch, members=1, attack=[TrainMode, TouchesWeights], images=100)
     assert set(frame.correct) == {row(frame, "clean").correct}
