@@ -7,6 +7,7 @@ import operator
 import os
 import re
 import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -335,7 +336,8 @@ def _with_imagenet(aliases: Aliases, wanted: Sequence[str]) -> Aliases:
 @cache
 def _imagenet_classes() -> Aliases:
     try:
-        from timm.data.imagenet_info import ImageNetInfo
+        with warnings.catch_warnings(action="ignore"):
+            from timm.data.imagenet_info import ImageNetInfo
     except ImportError as error:
         raise InputError(
             "ImageNet's class names and WordNet ids come from timm: pip install timm. "

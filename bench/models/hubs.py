@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,17 +117,12 @@ class _Timm(Pretrained):
     @cached_property
     def settings(self) -> dict[str, Any]:
         """timm's `pretrained_cfg`. Older files have it at the top."""
-        require("timm", "timm")
-        from timm.models import PretrainedCfg
-
         given = self.config.get("pretrained_cfg", {}) | self.config
-        known = asdict(PretrainedCfg())
+        known = asdict(_import_timm().models.PretrainedCfg())
         return {key: given.get(key, default) for key, default in known.items()}
 
     def _network(self, classes: int | None) -> nn.Module:
         settings = self.settings
-        import timm
-
         files = [file for pattern in WEIGHT_FILES for file in sorted(self.folder.glob(pattern))]
         if not files:
             raise InputError(f"{self.name} has no model.safetensors or pytorch_model.bin.")
@@ -135,7 +131,7 @@ class _Timm(Pretrained):
         arguments = self.config.get("model_args", {}) | {
             "num_classes": classes or settings["num_classes"]
         }
-        network: nn.Module = timm.create_model(
+        network: nn.Module = _import_timm().create_model(
             self.config["architecture"], True, settings | weights, **arguments
         )
         vars(network)["pretrained_cfg"].pop("state_dict", None)
@@ -199,11 +195,14 @@ class _Transformers(Pretrained):
             key for key in report["missing_keys"] if not classes or "classif" not in key
         )
         if absent:
-            raise InputError(
-                f"{self.name} has no weights for {', '.join(absent[:3])}, so it is not a trained "
-                f"classifier. A backbone can be fine-tuned: bench run --arch {self.name}"
-            )
+            raise self._untrained(f"has no weights for {', '.join(absent[:3])}")
         return network
+
+    def _untrained(self, sign: str) -> InputError:
+        return InputError(
+            f"{self.name} {sign}, so it is not a trained classifier. A backbone can be "
+            f"fine-tuned: bench run --arch {self.name}"
+        )
 
     @cached_property
     def _processor(self) -> Any:
@@ -231,6 +230,9 @@ class _Transformers(Pretrained):
 
     @cached_property
     def expects(self) -> ModelInput:
+        saved_as = (self.config.get("architectures") or [""])[0]
+        if saved_as.endswith("Model") and "auto_map" not in self.config:
+            raise self._untrained(f"was saved as a bare {saved_as}")
         labels = self._load("AutoConfig").id2label
         resizing = self._resizing()
         if not self._reproduces(resizing):
@@ -291,13 +293,17 @@ def _quiet(logging: Any) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def _import_timm() -> Any:
+    require("timm", "timm")
+    with warnings.catch_warnings(action="ignore"):  # Of what it uses that torch has deprecated.
+        return import_module("timm")
+
+
 def _repository(library: str, name: str) -> str:
     if f"{library}:" == HF:
         require("hf", "transformers")
         return name
-    require("timm", "timm")
-    import timm
-
+    timm = _import_timm()
     if "/" in name:
         return name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     known = timm.list_pretrained()

@@ -10,7 +10,7 @@ from PIL import Image
 
 import bench
 from bench.models.hubs import Pretrained
-from tests.bench.models.support import Calling, by_hand, counts, evaluate
+from tests.bench.models.support import Calling, by_hand, counts, digits, evaluate
 
 timm = pytest.importorskip("timm", reason="needs the timm extra")
 NAMES = ["zebra", "cat", "dog", "ant"]
@@ -126,15 +126,32 @@ def test_a_transformers_folder_scores_as_with_its_processor(transformers, tmp_pa
 def test_a_model_that_would_be_scored_wrongly_is_refused(transformers, tmp_path):
     data = photos(tmp_path / "data", lambda image: 0)
     small_resnet(transformers, "ResNetModel").save_pretrained(folder := tmp_path / "backbone")
+    with pytest.raises(bench.InputError, match="bare ResNetModel"):
+        evaluate(f"hf:{folder}", tmp_path, dataset=data)
+    assert Pretrained.find(f"hf:{folder}").network(7)(torch.rand(2, 3, 8, 8)).logits.shape == (2, 7)
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace("ResNetModel", "ResNetForImageClassification"))
     with pytest.raises(bench.InputError, match=r"no preprocessor_config\.json"):
         evaluate(f"hf:{folder}", tmp_path, dataset=data)
     transformers.ViTImageProcessor(size=32).save_pretrained(folder)
-    with pytest.raises(bench.InputError, match="not a trained classifier"):
+    with pytest.raises(bench.InputError, match="no weights for classifier"):
         evaluate(f"hf:{folder}", tmp_path, dataset=data)
-    assert Pretrained.find(f"hf:{folder}").network(7)(torch.rand(2, 3, 8, 8)).logits.shape == (2, 7)
     transformers.MobileViTImageProcessor().save_pretrained(folder)  # It swaps red and blue.
     with pytest.raises(bench.InputError, match="does more to its images"):
         evaluate(f"hf:{folder}", tmp_path, dataset=data)
+
+
+def test_a_defense_that_reads_inner_layers_fine_tunes_a_transformers_model(transformers, tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.ViTConfig(**sizes, intermediate_size=8, image_size=16, patch_size=8)
+    for part in (transformers.ViTModel(config), transformers.ViTImageProcessor(size=16)):
+        part.save_pretrained(tmp_path / "vit")
+    options = {"preset": "smoke", "attack": "fgsm", "images": 20, "out": tmp_path, "quiet": True}
+    options |= {"members": 2, "epochs": 1, "settings": {"train.images": 32}}
+    frame = bench.run("dverge", arch=f"hf:{tmp_path / 'vit'}", **options)
+    x, y = digits(count=20)
+    right = bench.load_ensemble("dverge", out=tmp_path)(x).argmax(1) == y
+    assert counts(frame)[0] == right.sum()
 
 
 def test_a_wrong_name_is_refused_with_the_nearest(tmp_path):
