@@ -25,7 +25,7 @@ NO_GRADIENT = StoredFinding(
     code="no-gradient",
     message="The model has no gradient, so this attack had nothing to follow, and its accuracy "
     "says nothing about robustness.",
-    advice="Give the step that has no gradient a differentiable stand-in, or list a black-box "
+    advice="Name the step that has no gradient with --straight-through, or list a black-box "
     "attack such as spsa.",
     invalidates=True,
 )
