@@ -42,6 +42,11 @@ class Compilation:
         }
         self.checked = False
 
+    def begin_step(self) -> None:
+        """The last step's gradients lie in memory that the graphs are about to use again."""
+        self.trainer.optimizer.zero_grad()
+        torch.compiler.cudagraph_mark_step_begin()
+
     def call(self, member: nn.Module, x: Tensor) -> Tensor:
         try:
             if self.compiled and not self.checked:
@@ -119,7 +124,7 @@ def speed_up(
     if asked or (asked is None and ours and has_compiler() and _pays(trainer)):
         compilation = Compilation(trainer, tell)
         trainer.callers = [CompiledMember(member, compilation) for member in trainer.members]
-        trainer.begin_step = torch.compiler.cudagraph_mark_step_begin
+        trainer.begin_step = compilation.begin_step
 
 
 def has_compiler() -> bool:
