@@ -289,7 +289,7 @@ def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
     code = identify(type(factory) if is_model else factory, path.parent).digest
     try:
         made = factory if is_model else factory()
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         raise InputError(
             f"{path.name}:{name}, called with no arguments, raised {error!r}"
         ) from error

@@ -211,8 +211,10 @@ def _run_as_module(path: Path, module_name: str) -> None:
     try:
         # Not through the import system, whose bytecode cache misses an edit within a second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         del sys.modules[module_name]
+        if not isinstance(error, Exception):
+            raise
         raise InputError(f"The plug-in {path} failed to load: {error!r}") from error
     finally:
         watch_imports(before)
