@@ -75,7 +75,10 @@ def _models(value: Any) -> list[Any]:
 
 def _path_or_object(value: Any) -> Any:
     if hasattr(value, "__array__"):
-        raise InputError("An array alone is not enough: give (images, labels), or a list of names.")
+        raise InputError(
+            f"A {type(value).__name__} alone cannot be read. A dataset is (images, labels) or the "
+            "path of a CSV file, and a class map is a dict or a list."
+        )
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

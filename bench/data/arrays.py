@@ -33,6 +33,7 @@ _SPELLINGS = (("x_{}", "y_{}"), ("{}_x", "{}_y"), ("{}_images", "{}_labels"))
 _FORMS = "an .npz of x_test and y_test (with x_train and y_train, to train on it)"
 _GIVEN = "the given dataset"
 _GIVEN_FORMS = "a name, a path, (images, labels), or a torch Dataset of (image, label)"
+_LABELS = "The array of labels"
 _FIRST_FEW = 64
 # What zipfile and NumPy raise, depending on where the bad bytes are.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, TokenError)
@@ -173,7 +174,7 @@ def read_pair(given: Any) -> Contents | None:
     if not (_has_two(given) and hasattr(given[0], "shape")):
         return None
     x = as_pixels(_as_array(given[0], "images"), "The array of images", keep_floats=True)
-    return _test_split(x, _one_for_each(_as_array(given[1], "labels"), len(x), _GIVEN))
+    return _test_split(x, _one_for_each(_as_array(given[1], "labels"), len(x), _LABELS))
 
 
 def read_examples(
@@ -183,14 +184,19 @@ def read_examples(
 
     Tensors that already have the size are scaled and cropped again only with `crop`.
     """
-    from torch.utils.data import DataLoader, IterableDataset
+    from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 
     if isinstance(given, DataLoader):
         if isinstance(given.sampler, Sized) and len(given.sampler) != len(given.dataset):  # type: ignore[arg-type]
             raise InputError("The DataLoader's sampler takes a part of its data. Give a Subset.")
+        if given.collate_fn not in (default_collate, default_convert):
+            raise InputError(
+                "The DataLoader's collate_fn may change its images, and only its dataset is read. "
+                "Give the Dataset itself, or the batches joined into (images, labels)."
+            )
         given = given.dataset
     if _has_two(given) and isinstance(given[0], list) and all(map(_is_picture, given[0])):
-        vector = _one_for_each(_as_array(given[1], "labels"), len(given[0]), _GIVEN)
+        vector = _one_for_each(_as_array(given[1], "labels"), len(given[0]), _LABELS)
         given = list(zip(given[0], vector, strict=True))
     classes, targets = _declared_labels(given)
     if (
@@ -212,7 +218,7 @@ def read_examples(
     pictures, labels = zip(*map(_image_and_label, items), strict=True)
     x = _stacked(pictures, resizing, crop)
     y = _one_for_each(
-        _as_array([_as_array(label, "labels") for label in labels], "labels"), len(x), _GIVEN
+        _as_array([_as_array(label, "labels") for label in labels], "labels"), len(x), _LABELS
     )
     if classes and y.dtype.kind == "i" and 0 <= y.min() <= y.max() < len(classes):
         return Sample(Contents([], y[:0], x, y, classes, False), order, sampling, total)
@@ -260,16 +266,19 @@ def _image_and_label(item: Any) -> tuple[Any, Any]:
     if isinstance(item, dict):  # as Hugging Face's datasets give them
         image = [item[key] for key in ("pixel_values", "image", "img") if key in item]
         label = [item[key] for key in ("label", "labels", "target") if key in item]
-        if image and label:
-            return image[0], label[0]
-    elif isinstance(item, tuple | list) and len(item) >= 2:
-        return item[0], item[1]
-    kind = (
-        f"a dict of {', '.join(map(str, item))}"
-        if isinstance(item, dict)
-        else f"a {type(item).__name__}"
-    )
-    raise InputError(f"An item of {_GIVEN} is {kind}, not (image, label). Give {_GIVEN_FORMS}.")
+        parts, kind = image[:1] + label[:1], f"a dict of {', '.join(map(str, item))}"
+    elif isinstance(item, tuple | list):
+        parts, kind = list(item), f"({', '.join(map(_describe, item[:3]))})"
+    else:
+        parts, kind = [], _describe(item)
+    if len(parts) < 2 or not _is_picture(parts[0]):
+        raise InputError(f"An item of {_GIVEN} is {kind}, not (image, label). Give {_GIVEN_FORMS}.")
+    return parts[0], parts[1]
+
+
+def _describe(value: Any) -> str:
+    shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+    return type(value).__name__ + shape
 
 
 def _stacked(pictures: Sequence[Any], resizing: Resizing | None, crop: bool) -> Pixels:
@@ -295,7 +304,7 @@ def _stacked(pictures: Sequence[Any], resizing: Resizing | None, crop: bool) -> 
 
 
 def _is_picture(value: Any) -> bool:
-    return isinstance(value, Image.Image) or len(getattr(value, "shape", ())) > 1
+    return isinstance(value, Image.Image) or len(getattr(value, "shape", ())) in (2, 3)
 
 
 def _has_two(given: Any) -> bool:
