@@ -25,8 +25,10 @@ function buildFilters() {
     return dataset[kind].length > 1 && make("details", { id: kind, name: "filter" }, summary, make("div", {}, dataset[kind].map(option)));
   };
   const clear = button("Show all", () => choose({ defense: [], attack: [], eps: [] }), { id: "clear" });
+  const heads = dataset.defense.filter((each) => !each.variant).map((each) => each.key);
+  const plain = button("Hide variants", () => choose({ defense: heads }), { id: "plain" });
   const datasets = report.datasets.length > 0 && select("Dataset", "dataset", report.datasets, dataset.key);
-  filters.replaceChildren(...[datasets, ...Object.keys(FILTERS).map(menu), clear].filter(Boolean));
+  filters.replaceChildren(...[datasets, ...Object.keys(FILTERS).map(menu), plain, clear].filter(Boolean));
   filters.dataset.of = dataset.key;
 }
 
@@ -38,6 +40,7 @@ function updateFilters() {
     menu.querySelector("b").textContent = chosen.length > 3 ? `${chosen.length} of ${dataset[menu.id].length}` : chosen.join(", ") || "all";
   }
   filters.querySelector("#clear").hidden = !isFiltered();
+  filters.querySelector("#plain").hidden = choice.defense.length > 0 || !dataset.defense.some((each) => each.variant);
 }
 
 function itemView(item, layout) {

@@ -43,8 +43,8 @@ const isNumeric = (table, i) => table.rows.some(({ cells }) => cells[i].value !=
 
 // Numbers sort from high to low first, and texts from A to Z. Empty cells stay last.
 function sortedRows(table) {
-  const { name, turn } = sorting.get(table.name) ?? {};
-  const i = table.columns.findIndex((cell) => nameOf(cell) === name);
+  const { column, turn } = sorting.get(table.name) ?? {};
+  const i = table.columns.indexOf(column);
   if (i < 0 || !turn) return table.rows;
   const numeric = isNumeric(table, i);
   const key = ({ cells }) => (numeric ? (cells[i].value ?? cells[i].interval?.[0]) : nameOf(cells[i]) || undefined);
@@ -77,7 +77,7 @@ function tableView(table, layout) {
   const sortBy = (cell) => {
     const before = sorting.get(table.name);
     const place = [...holder.querySelectorAll("button")].indexOf(document.activeElement);
-    sorting.set(table.name, { name: nameOf(cell), turn: before?.name === nameOf(cell) ? (before.turn + 1) % 3 : 1 });
+    sorting.set(table.name, { column: cell, turn: before?.column === cell ? (before.turn + 1) % 3 : 1 });
     fill();
     holder.querySelectorAll("button")[place]?.focus();
   };
@@ -103,8 +103,8 @@ function grid(table, part, layout, sortBy) {
 
   const heading = (i) => {
     const cell = table.columns[i];
-    const { name, turn } = sorting.get(table.name) ?? {};
-    const order = name === nameOf(cell) && turn && ((turn === 1) === numeric[i] ? "descending" : "ascending");
+    const { column, turn } = sorting.get(table.name) ?? {};
+    const order = column === cell && turn && ((turn === 1) === numeric[i] ? "descending" : "ascending");
     const label = table.prose ? content(cell) : button(content(cell), () => sortBy(cell));
     return make("th", { scope: "col", class: classes({ number: numeric[i] }), "aria-sort": order }, label);
   };

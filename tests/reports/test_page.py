@@ -124,6 +124,9 @@ def test_the_filter_is_in_the_address_and_tables_and_figures_follow(page):
     page.get_by_role("button", name="Show all").click()
     settle(page)
     assert page.locator(".plot").count() == 6
+    page.get_by_role("button", name="Hide variants").click()
+    settle(page)
+    assert page.locator(".legend button").count() == len(RANKED) - 1
 
 
 @pytest.mark.parametrize(
@@ -223,7 +226,7 @@ def test_the_keyboard_reaches_everything_in_a_few_steps(page):
     for _ in every_view(page):
         assert page.evaluate(f"{stops}.filter(e => e.tabIndex >= 0 && !e.hidden).length") < 25
     page.goto(page.url.partition("#")[0])
-    for key in [*["Tab"] * 7, "ArrowRight", "ArrowRight", "ArrowDown", "ArrowDown", "Enter"]:
+    for key in [*["Tab"] * 8, "ArrowRight", "ArrowRight", "ArrowDown", "ArrowDown", "Enter"]:
         page.keyboard.press(key)
     assert page.locator("dialog h2").inner_text() == f"{VARIANT} · Worst case"
 
