@@ -51,6 +51,20 @@ DEFENSES = {
     "pgd-at.eps": 0.1,
     "pgd-at.steps": 2,
     "pgd-at.fade_in": 0,
+    "n-fgsm.eps": 0.1,
+    "n-fgsm.fade_in": 0,
+    **{
+        f"{name}.{setting}": value
+        for name in ("trades", "hat", "adp-at", "igat")
+        for setting, value in {"eps": 0.1, "steps": 2, "fade_in": 0}.items()
+    },
+    "dverge-at.eps": 0.07,
+    "dverge-at.steps": 2,
+    "dverge-at.layer_steps": 1,
+    "dverge-at.lr": 0.01,
+    "dverge-at.at_eps": 0.1,
+    "dverge-at.at_steps": 2,
+    "dverge-at.fade_in": 0,
 }
 ATTACKS = ("fgsm", "bim", "mim", "pgd", "mora", "autoattack", "cw", "spsa", "transfer-matrix")
 # The smoke preset's are too short to break many images, so they would hide a weaker attack.
