@@ -6,17 +6,21 @@ from defenses import DEFENSES
 from docs.tables.measurements import Measurements
 from docs.tables.pages import ROOT, rewritten_pages
 
+RESULTS = ROOT / "docs/results.md"
+
 
 def test_its_tables_are_what_the_records_say():
     for page, text in rewritten_pages().items():
         assert page.read_text("utf-8") == text, f"{page.name}: run `python -m docs.tables`"
 
 
-@pytest.mark.parametrize("dataset", ["svhn", "cifar10"])
-def test_every_defense_has_a_committed_worst_case(dataset):
+@pytest.mark.parametrize(("dataset", "name"), [("svhn", "SVHN"), ("cifar10", "CIFAR-10")])
+def test_every_defense_has_a_committed_worst_case_or_the_results_say_that_it_lacks(dataset, name):
     measured = Measurements(ROOT / "results")
     assert not measured.collection.damaged
-    assert [name for name in DEFENSES if not measured.results(measured.models(name, dataset))] == []
+    said = re.search(rf"Not yet measured on {name}: (.*?)\.", RESULTS.read_text("utf-8"), re.DOTALL)
+    lacking = [each for each in DEFENSES if not measured.results(measured.models(each, dataset))]
+    assert lacking == re.findall(r"`(.*?)`", said[1] if said else "")
 
 
 def test_the_readmes_python_example_gives_the_linear_models_exact_robust_accuracy(

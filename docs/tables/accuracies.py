@@ -6,7 +6,10 @@ from functools import partial
 from defenses import DEFENSES
 from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
 from reports.analysis.facts import without_prefix
+from reports.model.table import Table
 from reports.records import CLEAN, WORST_CASE
+from reports.records.study_record import read_studies
+from reports.sections.studies.study_sections import study_sections
 from reports.text import flattened
 
 CONTROLS = (
@@ -32,7 +35,8 @@ def small_networks(measured: Measurements, dataset: str, labels: Sequence[str]) 
     )
     for label in labels:
         models = measured.models(label, dataset)
-        worst = measured.results(models)
+        if not (worst := measured.results(models)):
+            continue
         # Only the first seeds all trained on one machine.
         costs = [m.training.total_seconds for m in models if m.training and m.seed == 0]
         yield (
@@ -52,7 +56,8 @@ def attacks(measured: Measurements, names: Sequence[str], images: int) -> Iterat
     yield "Ensemble", *(f"`{name}`" for name in names)
     for label in DEFENSES:
         first = [model for model in measured.models(label, "svhn") if model.seed == 0]
-        yield label, *(percent(measured.results(first, name, images)) for name in names)
+        if all(cells := [percent(measured.results(first, name, images)) for name in names]):
+            yield label, *cells
 
 
 def resnets(measured: Measurements) -> Iterator[Line]:
@@ -91,6 +96,16 @@ def tries(measured: Measurements, attack: str, images: int) -> Iterator[Line]:
             yield model.label, ", ".join(f"`{each}`" for each in changed), *cells
 
 
+def frontier(measured: Measurements, part: str) -> Iterator[Line]:
+    """One of the tables of the frontier's own section."""
+    collection = measured.collection
+    studies = [study for study in read_studies(collection) if study.name == "frontier"]
+    for item in study_sections(studies, collection)[0].items:
+        if isinstance(item, Table) and item.name == f"frontier-{part}":
+            for cells in (item.columns, *(row.cells for row in item.rows)):
+                yield list(map(str, cells))
+
+
 def headline(measured: Measurements) -> Iterator[Line]:
     datasets = {"svhn": "SVHN", "cifar10": "CIFAR-10"}
     kinds = {CLEAN: "clean", WORST_CASE: "worst case"}
@@ -108,6 +123,7 @@ TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
     "trends": partial(small_networks, dataset="svhn", labels=TRENDS),
     "cheap-attacks": partial(attacks, names=("fgsm", "bim", "mim", "pgd", "cw"), images=500),
     "dear-attacks": partial(attacks, names=DEAR, images=50),
+    "frontier": partial(frontier, part="equal-clean"),
     "resnets": resnets,
     "akamaster": akamaster,
     "tries": partial(tries, attack="bim", images=200),

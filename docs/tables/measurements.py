@@ -16,11 +16,12 @@ class Measurements:
         self.collection = Collection.load([store])
 
     def models(self, label: str, dataset: str) -> list[Model]:
-        """Its seeds, on the test images."""
+        """Its seeds, on the test images. A defense's own name means the preset's settings."""
         return [
             model
             for model in self.collection.models.values()
             if (model.label, model.data.name, model.data.split) == (label, dataset, "test")
+            and not (label == model.defense and model.changed)
         ]
 
     def results(
