@@ -130,7 +130,7 @@ class Trainer:
     def result(self) -> nn.ModuleDict:
         """What would be kept if training ended now: `trained` less the extras. Nothing changes."""
         defense, numbers = self.config.defense, list(self.trained)[: len(self.members)]
-        kept = nn.ModuleDict(self.trained.items())
+        kept = nn.ModuleDict(dict(self.trained.items()))
         # Some networks cannot be copied, so only those that need it are.
         if self.average.decay or "final_members" in overridden(defense):
             kept = deepcopy(kept)

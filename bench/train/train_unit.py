@@ -174,8 +174,8 @@ class TrainUnit(Unit):
 
     @property
     def needs(self) -> Sequence["TrainUnit | PrecomputeUnit"]:
-        needed = [*self.warm_start, *dict.fromkeys((self.precomputed or {}).values())]
-        return [*needed, self.frozen] if self.frozen else needed
+        precomputed = dict.fromkeys((self.precomputed or {}).values())
+        return [*self.warm_start, *precomputed, *([self.frozen] if self.frozen else [])]
 
     @property
     def plugins(self) -> Sequence[Origin]:

@@ -13,7 +13,7 @@ from reports.analysis.grouping import Series, grouped
 from reports.analysis.statistics import scores
 from reports.model.figure import Curve, Figure, Plot
 from reports.model.table import About, Cell, Evidence, Footnote, Row, Table
-from reports.records import NOT_ATTEMPTED, WORST_CASE, Result
+from reports.records import NOT_ATTEMPTED, WORST_CASE, Model, Result
 from reports.records.study_record import Measure, StudyEntry, StudyRecord
 from reports.sections.cells import model_cell, series_curve
 from reports.sections.studies.block_results import BlockResults, attack_name, headings, threat
@@ -225,12 +225,16 @@ def _lead(level: int, ranked: Sequence[tuple[Cell, Frontier]]) -> list[Cell]:
     ]
 
 
+def _seconds(model: Model) -> float | None:
+    return model.training.total_seconds if model.training else None
+
+
 def tries_table(name: str, where: str, frontiers: Sequence[Frontier]) -> Table:
-    rows = []
+    rows: list[Row] = []
     for frontier in frontiers:
         settings = _settings(frontier)
         for each in frontier.tries:
-            seconds = model_cell(each.series, lambda m: m.training and m.training.total_seconds, 0)
+            seconds = model_cell(each.series, _seconds, 0)
             cells = [
                 replace(frontier.heading, about=_about([each])),
                 Cell(settings[each.entry.series], "" if each in frontier.unbeaten else "beaten"),
