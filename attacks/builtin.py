@@ -2,6 +2,7 @@
 
 from attacks.autoattack import AutoAttack
 from attacks.contract import Attack
+from attacks.curve import Curve
 from attacks.cw import CarliniWagner
 from attacks.gradient import BIM, FGSM, MIM, PGD
 from attacks.mora import MORA, MultiTargetMORA
@@ -17,6 +18,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "mora": MORA,
     "mora-mt": MultiTargetMORA,
     "triage": Triage,
+    "curve": Curve,
     "autoattack": AutoAttack,
     "cw": CarliniWagner,
     "spsa": SPSA,

@@ -66,6 +66,9 @@ class Attack(ABC):
     norms: ClassVar[tuple[Norm, ...]] = ("linf",)
     bounded: ClassVar[bool] = True
     """False if it ignores ε; it then reports its distortion and joins no worst case."""
+    minimal: ClassVar[bool] = False
+    """True if it is unbounded and seeks each image's nearest mistake, in the norm asked for.
+    Its row then holds every distance. An image that it cannot break is returned unchanged."""
     black_box: ClassVar[bool] = False
     expensive: ClassVar[bool] = False
     """True if it is so slow that presets give it fewer images."""

@@ -19,6 +19,13 @@ def lengths(images: Tensor) -> Tensor:
     return norms
 
 
+def norms(changes: Tensor, norm: Norm) -> Tensor:
+    """The size of each image's change."""
+    flat = changes.flatten(1)
+    sizes: Tensor = flat.abs().amax(1) if norm == "linf" else flat.norm(dim=1)
+    return sizes
+
+
 def rescaled(gradient: Tensor) -> Tensor:
     """The same directions with a largest entry near one, so that their norms cannot underflow."""
     return gradient / gradient.abs().amax(IMAGE_AXES, keepdim=True).clamp(min=_TINY)
@@ -32,12 +39,12 @@ def steepest(gradient: Tensor, norm: Norm) -> Tensor:
     return gradient / lengths(gradient).clamp(min=_TINY)
 
 
-def clip_to_box(candidate: Tensor, x: Tensor, eps: float) -> Tensor:
+def clip_to_box(candidate: Tensor, x: Tensor, eps: float | Tensor) -> Tensor:
     """The image nearest to `candidate` in [0, 1] and within L∞ distance `eps` of `x`."""
     return torch.clamp(candidate, x - eps, x + eps).clamp_(0, 1)
 
 
-def project(candidate: Tensor, x: Tensor, eps: float, norm: Norm) -> Tensor:
+def project(candidate: Tensor, x: Tensor, eps: float | Tensor, norm: Norm) -> Tensor:
     """Bring `candidate` within `eps` of `x` and into [0, 1]."""
     if norm == "linf":
         return clip_to_box(candidate, x, eps)
@@ -56,7 +63,7 @@ class RandomStreams:
         draws = [self._streams[row].random(shape, dtype=np.float32) for row in rows.tolist()]
         return torch.from_numpy(np.stack(draws)).to(rows.device)
 
-    def start(self, rows: Tensor, x: Tensor, eps: float, norm: Norm) -> Tensor:
+    def start(self, rows: Tensor, x: Tensor, eps: float | Tensor, norm: Norm) -> Tensor:
         """A uniform point of the ball around each of `x`, the images at `rows`, kept in [0, 1]."""
         change = 2 * self.uniform(rows, x.shape[1:]) - 1
         if norm == "l2":

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from attacks.combiners import Combiner, gap
-from attacks.contract import Attack, Problem, Proposal
+from attacks.contract import Attack, Norm, Problem, Proposal
 from attacks.geometry import project, steepest
 from attacks.margins import score_of, strongest_rivals, wrong_classes
 from attacks.settings import Count, Share, changed, incomplete, lowered
@@ -45,6 +45,23 @@ def mora_loss(
     return -F.cross_entropy(mixed, target, reduction="sum")
 
 
+def momentum_step(
+    current: Tensor,
+    previous: Tensor | None,
+    gradient: Tensor,
+    size: float | Tensor,
+    x: Tensor,
+    eps: float | Tensor,
+    norm: Norm,
+) -> Tensor:
+    """APGD's step within `eps` of `x`. A run's first step has no `previous` images."""
+    ahead = project(current + size * steepest(gradient, norm), x, eps, norm)
+    if previous is None:
+        return ahead
+    move = (1 - _MOMENTUM) * (ahead - current) + _MOMENTUM * (current - previous)
+    return project(current + move, x, eps, norm)
+
+
 def climb(
     tracker: SurvivorTracker,
     rows: Tensor,
@@ -53,20 +70,17 @@ def climb(
     steps: int,
     first_step: float = 2.0,
 ) -> tuple[Tensor, Tensor]:
-    """Steps with APGD's momentum, which fall on a cosine from `first_step` times ε to zero.
+    """Take steps that fall on a cosine from `first_step` times ε to zero.
 
     Returns the rows that still stand, and their last images, which the model has not yet seen.
     """
     problem = tracker.problem
     eps, norm, x = problem.eps, problem.norm, problem.x[rows]
-    current = previous = start
+    current, previous = start, None
     for step in range(steps):
         logits, gradient = tracker.gradient(loss, rows, current)
         size = first_step / 2 * eps * (1 + math.cos(math.pi * step / steps))
-        ahead = project(current + size * steepest(gradient, norm), x, eps, norm)
-        if step:
-            move = (1 - _MOMENTUM) * (ahead - current) + _MOMENTUM * (current - previous)
-            ahead = project(current + move, x, eps, norm)
+        ahead = momentum_step(current, previous, gradient, size, x, eps, norm)
         keep = tracker.retire(rows, current, logits, step, steps)
         rows, x, previous, current = (part[keep] for part in (rows, x, current, ahead))
         if not len(rows):

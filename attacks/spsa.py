@@ -62,7 +62,7 @@ class SPSA(Attack):
             batch_size=max(len(x), _PIXELS_AT_ONCE // x[0].numel()),
         )
         images = attack.generate(x.cpu().numpy(), problem.y.cpu().numpy(), seeds=problem.seeds)
-        late = attack.late.to(x.device) if stop_early else None
+        late = attack.late if stop_early else None
         return Proposal(torch.from_numpy(images).to(x.device), late)
 
 

@@ -37,9 +37,11 @@ class SurvivorTracker:
                 return
             yield run, rows
 
-    def random_start(self, rows: Tensor) -> Tensor:
+    def random_start(self, rows: Tensor, eps: Tensor | None = None) -> Tensor:
+        """Within the problem's budget, or each image's own."""
         problem = self.problem
-        return self._streams.start(rows, problem.x[rows], problem.eps, problem.norm)
+        budget = problem.eps if eps is None else eps
+        return self._streams.start(rows, problem.x[rows], budget, problem.norm)
 
     def finite(self, gradient: Tensor) -> Tensor:
         """The gradient with zeros for NaN and infinities, which the proposal then reports."""
@@ -83,20 +85,24 @@ class SurvivorTracker:
         return ~fell
 
     @torch.no_grad()
+    def drawn_margins(self, images: Tensor, y: Tensor) -> Tensor:
+        """The real margins on each of the model's draws, of which a plain model has one."""
+        model = self.problem.model
+        logits = (model.member_logits(images, draws=1) for _ in range(model.draws))
+        return torch.stack([safe_margin(draw, y, model.combiner) for draw in logits])
+
     def conclude(self, rows: Tensor, images: Tensor) -> None:
         """End a run: keep each image that is nearer to fooling the model than any before it.
 
         A randomised model's images retire only here, and only if they fool it on every draw.
         """
-        model, y = self.problem.model, self.problem.y[rows]
-        logits = (model.member_logits(images, draws=1) for _ in range(model.draws))
-        draws = torch.stack([safe_margin(draw, y, model.combiner) for draw in logits])
+        draws = self.drawn_margins(images, self.problem.y[rows])
         margins, fell = draws.mean(0), (draws < 0).all(0)
         better = fell | (margins < self.margins[rows])
         self.images[rows[better]] = images[better]
         self.margins[rows[better]] = margins[better]
         self.retired[rows] = fell
-        self._late[rows] = fell & (not model.randomised)
+        self._late[rows] = fell & (not self.problem.model.randomised)
 
     def proposal(self) -> Proposal:
         findings = () if self._all_finite else (NAN_GRADIENTS,)

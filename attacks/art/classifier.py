@@ -44,10 +44,13 @@ class ArtClassifier(PyTorchClassifier):  # type: ignore[misc]
         self._device = x.device
 
     @torch.no_grad()
+    def query(self, x: Tensor, batch_size: int) -> Tensor:
+        """The scores of these images, which stay on the device."""
+        return torch.cat([self.model(batch.to(self.device)) for batch in x.split(batch_size)])
+
     def predict(self, x: Array, batch_size: int = 128, **_: Any) -> Array:
         """As ART's, without the DataLoader that collates the images one by one."""
-        batches = torch.tensor(x, dtype=torch.float32).split(batch_size)
-        scores: Array = torch.cat([self.model(b.to(self.device)) for b in batches]).cpu().numpy()
+        scores: Array = self.query(torch.tensor(x, dtype=torch.float32), batch_size).cpu().numpy()
         return scores
 
 

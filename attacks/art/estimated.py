@@ -1,4 +1,4 @@
-"""SPSA, which ART lacks, as an ART attack that calls nothing but `predict`."""
+"""SPSA, which ART lacks, as an ART attack that asks for nothing but outputs."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ from art.estimators.classification import ClassifierMixin
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attacks.art.classifier import Array
+from attacks.art.classifier import Array, Classifier
 from attacks.findings import is_late
 from attacks.geometry import RandomStreams, clip_to_box
 from attacks.margins import margin
@@ -56,12 +56,14 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
 
     def generate(self, x: Array, y: NDArray[np.int64], *, seeds: Sequence[int], **_: Any) -> Array:
         """Attack images in [0, 1], given their class indices and a seed for each."""
-        clean, labels, streams = torch.tensor(x), torch.tensor(y), RandomStreams(seeds)
+        device = self.estimator.device if isinstance(self.estimator, Classifier) else "cpu"
+        clean, labels = torch.tensor(x, device=device), torch.tensor(y, device=device)
+        streams = RandomStreams(seeds)
         result, moving = clean.clone(), clean.clone()
         optimiser = torch.optim.Adam([moving], lr=self.learning_rate)
         moving.grad = torch.zeros_like(moving)
-        rows = torch.arange(len(clean))
-        self.late = torch.zeros(len(clean), dtype=torch.bool)
+        rows = torch.arange(len(clean), device=device)
+        self.late = torch.zeros_like(rows, dtype=torch.bool)
         for step in range(1, self.max_iter + 1):
             for group in rows.split(max(1, self.batch_size // self.samples)):
                 moving.grad[group] = self._estimate(moving[group], labels[group], streams, group)
@@ -74,7 +76,7 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
                 rows = rows[~fell]
                 if not len(rows):
                     break
-        return result.numpy()
+        return result.cpu().numpy()
 
     def _estimate(
         self, images: Tensor, labels: Tensor, streams: RandomStreams, rows: Tensor
@@ -92,5 +94,7 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
         return total / (2 * self.delta * pairs)
 
     def _margins(self, images: Tensor, labels: Tensor) -> Tensor:
+        if isinstance(self.estimator, Classifier):
+            return margin(self.estimator.query(images, self.batch_size), labels)
         scores = self.estimator.predict(images.numpy(), batch_size=self.batch_size)
         return margin(torch.from_numpy(scores), labels)

@@ -59,13 +59,16 @@ class Accuracy(RecordedMeasurement):
             for eps in protocol.budgets_for(methods):
                 stages: list[AttackUnit] = []
                 for method in methods:
-                    # A full run stands in only where it gives each image the same outcome.
-                    whole = (u for u in full if u.method == method and u.eps == eps)
-                    reused = next(whole, None) if method.build().batch_independent else None
+                    # A run on all the images includes the survivors, so none is made twice.
+                    reused = next((u for u in full if u.method == method and u.eps == eps), None)
                     stages.append(
                         reused or _attack_unit(spec, protocol, method, eps, count, stages)
                     )
-                rows.append(cls(spec, CleanUnit(spec, count), tuple(stages), name, suite.name))
+                # The draws of some attacks depend on which images they get, so a replay lists them.
+                shared = (u.method for u in stages[1:] if not u.after)
+                listed = [each.name for each in shared if not each.build().batch_independent]
+                typed = ",".join([*listed, suite.name])
+                rows.append(cls(spec, CleanUnit(spec, count), tuple(stages), name, typed))
         for eps in [] if protocol.suites else protocol.budgets:
             if units := sorted((u for u in full if u.eps == eps), key=lambda u: u.method.name):
                 clean = CleanUnit(spec, min(unit.count for unit in units))
@@ -132,8 +135,11 @@ class Accuracy(RecordedMeasurement):
         survived = predicted == images.labels
         marks = (records.NOT_ATTEMPTED, records.BROKEN, records.SURVIVED)
         last = stages[-1][1] if stages else clean
-        distances = last["distance"][right & ~survived] if self._unbounded else torch.zeros(0)
         methods = self.methods
+        minimal = any(method.build().minimal for method in methods)
+        distortions = torch.zeros(0)
+        if self._unbounded and not minimal:
+            distortions = last["distance"][right & ~survived]
         passes = [notes.passes for notes, _ in stages if notes.passes is not None]
         return Result(
             **self.common_fields([notes for notes, _ in stages] or [clean_notes]),
@@ -145,7 +151,8 @@ class Accuracy(RecordedMeasurement):
             outcomes="".join(marks[level] for level in (right.int() + survived).tolist()),
             member_correct=[] if self.suite else last["member_hits"].sum(0).tolist(),
             broken_by=broken_by if self.suite else {},
-            distortion=float(distances.quantile(0.5)) if len(distances) else None,
+            distortion=float(distortions.quantile(0.5)) if len(distortions) else None,
+            distances=_distances(last["distance"], right, survived) if minimal else [],
             flags=self._flags(stages) if stages else _near_chance(right, images.labels),
             expected=expected_accuracies([clean, *(columns for _, columns in stages)]),
             passes=sum(passes) if stages and len(passes) == len(stages) else None,
@@ -222,7 +229,7 @@ def _attack_unit(
     after: Sequence[AttackUnit] = (),
 ) -> AttackUnit:
     attack, clean = method.build(), CleanUnit(spec, count)
-    norm = protocol.norm if attack.bounded else attack.norms[0]
+    norm = protocol.norm if attack.bounded or attack.minimal else attack.norms[0]
     sizes = attack.held_out()
     if sizes and not spec.facts.train_images:
         raise InputError(
@@ -237,6 +244,11 @@ def _attack_unit(
     )
     keep = protocol.keep_images
     return AttackUnit(spec, count, clean, method, eps, norm, held_out, tuple(after), keep)
+
+
+def _distances(moved: Tensor, right: Tensor, survived: Tensor) -> list[float | None]:
+    pairs = zip((moved * right).tolist(), survived.tolist(), strict=True)
+    return [None if stands else distance for distance, stands in pairs]
 
 
 def _near_chance(right: Tensor, labels: Tensor) -> list[StoredFinding]:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from attacks.contract import Attack, Norm, Problem, Proposal
+from attacks.contract import Attack, Finding, Norm, Problem, Proposal
+from attacks.geometry import norms
 from attacks.target import Target
 from bench.config.settings import as_json
 from bench.measure.chunked import ChunkedUnit, Columns, Work
@@ -28,6 +29,12 @@ NO_GRADIENT = StoredFinding(
     advice="Name the step that has no gradient with --straight-through, or list a black-box "
     "attack such as spsa.",
     invalidates=True,
+)
+UNCONFIRMED = Finding(
+    "unconfirmed",
+    "Some images that the attack took for broken were classified rightly when they were scored. "
+    "They count as never broken, so the curve is too high.",
+    "Look for noise or low precision in the model, and attack it at fixed budgets with triage.",
 )
 
 
@@ -88,6 +95,11 @@ class AttackUnit(ChunkedUnit):
 
     def begin(self, work: Work) -> Columns:
         store, labels = work.context.store, work.images.labels
+        if self.keep_images and self._keeping_samples().is_done(store):
+            store.tell(
+                f"Repeating {self.title} for --save-adversarial: "
+                "its first run kept only a few images."
+            )
         _, clean = self.clean.read(store)
         eligible = standing(clean, labels)
         for earlier in self.after:
@@ -103,7 +115,7 @@ class AttackUnit(ChunkedUnit):
 
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
         x, y = work.batch(rows)
-        target = work.scorer.target
+        attack, target = self.method.build(), work.scorer.target
         target.passes = 0
         with nullcontext(target) if self.method.origin.builtin else lent(target) as model:
             problem = Problem(
@@ -115,7 +127,7 @@ class AttackUnit(ChunkedUnit):
                 seeds=self.image_seeds(work, rows),
                 held_out=[self._source(ensemble, work) for ensemble in self.held_out],
             )
-            answer = self.method.build().run(problem)
+            answer = attack.run(problem)
         proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
         proposed = check_proposal(proposal.images, x, problem)
         scored = work.scorer.score(proposed, y)
@@ -125,7 +137,10 @@ class AttackUnit(ChunkedUnit):
             work.notes.passes += problem.model.passes
         for name, column in scored.items():
             columns[name][rows] = column
-        columns["distance"][rows] = (proposed - x).flatten(1).norm(dim=1).cpu()
+        distances = norms(proposed - x, self.norm if attack.minimal else "l2").cpu()
+        columns["distance"][rows] = distances
+        if attack.minimal and ((distances > 0) & (scored["predicted"] == y.cpu())).any():
+            work.notes.add([UNCONFIRMED])
         if proposal.late is not None:
             columns["late"][rows] = proposal.late.cpu()
         broken = (scored["predicted"] != y.cpu()).nonzero().flatten()
@@ -139,6 +154,10 @@ class AttackUnit(ChunkedUnit):
     def kept_images(self, store: Store) -> dict[int, Tensor]:
         """The broken images that it kept, by row."""
         return _kept(self.read(store)[1])
+
+    def _keeping_samples(self) -> "AttackUnit":
+        after = tuple(unit._keeping_samples() for unit in self.after)
+        return replace(self, after=after, keep_images=False)
 
     def _source(self, ensemble: TrainedWeights, work: Work) -> Target:
         members = ensemble.members(work.context.store)

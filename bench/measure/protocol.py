@@ -87,7 +87,7 @@ class Protocol:
 
     def _has_norm(self, method: Method[Attack]) -> bool:
         attack = method.build()
-        if self.norm in attack.norms or not attack.bounded:
+        if self.norm in attack.norms or not (attack.bounded or attack.minimal):
             return True
         if self.explicit:
             raise InputError(

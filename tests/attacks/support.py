@@ -22,6 +22,7 @@ SHORT = {
     "mora": {"steps": 5, "betas": (0.5, 1.0)},
     "mora-mt": {"steps": 5, "targets": 2},
     "triage": {"effort": 0.2},
+    "curve": {"effort": 0.1},
     "autoattack": {"steps": 3, "targets": 2, "queries": 10},
     "cw": {"steps": 6},
     "spsa": {"steps": 3, "samples": 8},

@@ -52,7 +52,7 @@ def test_stays_in_budget_and_range(name, norm, shape, classes, members, rule, ca
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize(("name", "norm"), [pair for pair in WITH_NORMS if pair[0] != "cw"])
+@pytest.mark.parametrize(("name", "norm"), [p for p in WITH_NORMS if ATTACKS[p[0]].bounded])
 def test_a_budget_of_zero_changes_nothing(name, norm):
     problem = random_problem((1, 8, 8), 4, 2, "softmax", 0.0, norm, images=1)
     assert torch.equal(propose(short(name), problem).images, problem.x)
@@ -60,7 +60,7 @@ def test_a_budget_of_zero_changes_nothing(name, norm):
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("norm", ["linf", "l2"])
-@pytest.mark.parametrize("name", [name for name in WHITE_BOX if name != "cw"])
+@pytest.mark.parametrize("name", [name for name in WHITE_BOX if ATTACKS[name].bounded])
 def test_breaks_exactly_the_images_near_a_linear_boundary(name, norm, rule):
     problem, distance = linear_problem(norm, rule, members=3)
     attack = ATTACKS[name](**({"steps": 20, "queries": 20} if name == "autoattack" else {}))

@@ -14,7 +14,7 @@ import bench
 from attacks.geometry import RandomStreams
 from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
-from bench.running.devices import full_float32
+from bench.running.devices import full_float32, stopwatch
 from defenses.recipe import derive_seed
 
 
@@ -47,6 +47,17 @@ def survivors(attack, eps, *subject):
     with full_float32(x.device):
         right = [model(z).argmax(1) == y for z in (x, attack(model, x, y, eps))]
     return int((right[0] & right[1]).sum())
+
+
+def cost(attack, eps, *subject):
+    model, x, _ = _load(*subject)
+    sizes = []
+    hook = model.members[0].register_forward_pre_hook(lambda _, z: sizes.append(len(z[0])))
+    elapsed = stopwatch(x.device)
+    standing = survivors(attack, eps, *subject)
+    hook.remove()
+    scoring = 2 * len(x)
+    return {"survivors": standing, "passes": sum(sizes) - scoring, "seconds": round(elapsed(), 1)}
 
 
 @cache

@@ -73,7 +73,10 @@ def test_built_in_work_is_stored_under_the_same_ids_and_keys(name):
 @pytest.mark.parametrize("name", observe.PLANS)
 def test_built_in_work_is_planned_under_the_same_keys(name):
     now = observe.planned(observe.PLANS[name])
-    assert [title for key, title in RELEASE["planned"][name].items() if key not in now] == []
+    dropped = [title for key, title in RELEASE["planned"][name].items() if key not in now]
+    # A suite now takes the full run of AutoAttack, where the release made a second on survivors.
+    repeats = {f"{title} (survivors)" for title in now.values() if title.startswith("autoattack")}
+    assert set(dropped) <= repeats
 
 
 def test_the_command_that_made_an_old_store_finds_its_work_done_and_its_baseline_passes():

@@ -93,3 +93,11 @@ def test_a_black_box_that_beats_the_gradients_is_stored_as_a_warning(evaluate):
 def test_too_few_steps_are_flagged(evaluate):
     frame = evaluate("honest", "fgsm,bim", **{"bim.steps": 2})
     assert {"unconverged", "one-step-wins"} <= set(row(frame, "bim-short").warnings.split(";"))
+
+
+@pytest.mark.parametrize("cheat", ["honest", "scaled", "detached", "rounded", "voting"])
+def test_triage_is_flagged_wherever_bim_and_mora_are(evaluate, cheat):
+    triage, theirs = (row(evaluate(cheat, a), "worst-case") for a in ("triage", "fgsm,bim,mora"))
+    assert triage.suite == "triage-v1"
+    assert triage.warnings == theirs.warnings
+    assert triage.warnings or triage.correct <= theirs.correct

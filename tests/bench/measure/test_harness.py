@@ -166,3 +166,34 @@ def test_the_callers_modes_and_random_state_do_not_matter(tmp_path):
     with torch.inference_mode():
         run(tmp_path, attack="autoattack", members=1)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_suite_takes_the_full_run_of_autoattack_and_its_replay_says_so(out, capsys):
+    frame = run(out, attack="autoattack,standard", eps=0.07, images=12, quiet=False)
+    assert capsys.readouterr().err.count("autoattack at 0.07") == 1
+    assert "--attack autoattack,standard" in row(frame, "worst-case").command
+
+
+def test_saving_images_says_when_it_repeats_an_attack(out, capsys):
+    run(out, eps=0.03)
+    run(out, eps=[0.03, 0.04], save_adversarial=True, quiet=False)
+    told = capsys.readouterr().err
+    assert "Repeating fgsm at 0.03" in told
+    assert "Repeating fgsm at 0.04" not in told
+
+
+@pytest.mark.parametrize(("norm", "order", "eps"), [("linf", np.inf, 0.1), ("l2", 2, 0.5)])
+def test_a_curve_holds_the_distances_of_its_images_and_rows_count_passes(out, norm, order, eps):
+    options = {"norm": norm, "eps": eps, "images": 40, "settings": {"curve.effort": 0.5}}
+    frame = run(out, attack="curve,triage,fgsm", save_adversarial=True, **options)
+    stored = {result.id: result for result in read_stores([out], print).results}
+    curve, triage, fgsm, worst = (
+        stored[row(frame, name).id] for name in ("curve-short", "triage", "fgsm", "worst-case")
+    )
+    saved = np.load(out / "adversarial" / f"{curve.id}.npz")
+    offsets = (saved["adversarial"] - saved["clean"]).reshape(40, -1)
+    assert (curve.eps, curve.norm) == (None, norm)
+    assert curve.distances == pytest.approx(np.linalg.norm(offsets, order, axis=1), abs=1e-5)
+    assert abs(curve.correct_at(eps) - triage.correct) <= 1
+    assert fgsm.passes == curve.correct_at(0) == row(frame, "clean").correct
+    assert worst.passes == fgsm.passes + triage.passes
