@@ -2,7 +2,7 @@
 
 from attacks.autoattack import AutoAttack
 from attacks.contract import Attack
-from attacks.curve import Curve
+from attacks.curve import CurveAttack
 from attacks.cw import CarliniWagner
 from attacks.gradient import BIM, FGSM, MIM, PGD
 from attacks.mora import MORA, MultiTargetMORA
@@ -18,7 +18,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "mora": MORA,
     "mora-mt": MultiTargetMORA,
     "triage": Triage,
-    "curve": Curve,
+    "curve": CurveAttack,
     "autoattack": AutoAttack,
     "cw": CarliniWagner,
     "spsa": SPSA,

@@ -17,7 +17,7 @@ from attacks.survivors import SurvivorTracker
 
 
 @dataclass(frozen=True)
-class Run:
+class CurveRun:
     steps: int
     beta: float | None = None
     """MORA's loss from a random start; None for the shift loss from the nearest success."""
@@ -30,12 +30,12 @@ class Run:
 
 
 RUNS = (
-    Run(30, beta=0.5),
-    Run(15, first_step=0.5, factor=0.05),
-    *(Run(15, beta=0.5, rank=rank) for rank in range(3)),
-    *(Run(8, beta=0.5, rank=rank) for rank in range(3, 9)),
-    Run(20, beta=0.0),
-    Run(40, first_step=0.5, factor=0.05),
+    CurveRun(30, beta=0.5),
+    CurveRun(15, first_step=0.5, factor=0.05),
+    *(CurveRun(15, beta=0.5, rank=rank) for rank in range(3)),
+    *(CurveRun(8, beta=0.5, rank=rank) for rank in range(3, 9)),
+    CurveRun(20, beta=0.0),
+    CurveRun(40, first_step=0.5, factor=0.05),
 )
 _FIRST_SHARE = 0.004  # of the largest change that an image can have
 _LAST_FACTOR = 0.002
@@ -43,7 +43,7 @@ _GROWTH = 1.5
 
 
 @dataclass(frozen=True)
-class Curve(Attack):
+class CurveAttack(Attack):
     """Finds each image's smallest breaking ε, and so the accuracy at every budget."""
 
     citation = """@inproceedings{pintor2021fast,
@@ -65,14 +65,14 @@ class Curve(Attack):
         return lowered(self, "effort")
 
     def run(self, problem: Problem) -> Proposal:
-        search = _Search(problem)
+        search = _ShrinkingBudgets(problem)
         for run in RUNS:
             if (run.rank or 0) < search.rivals.shape[1]:
                 search.shrink(run, math.ceil(self.effort * run.steps))
         return search.tracker.proposal()
 
 
-class _Search:
+class _ShrinkingBudgets:
     """Each image has a budget of its own, which shrinks when it is broken and else grows."""
 
     def __init__(self, problem: Problem) -> None:
@@ -85,7 +85,7 @@ class _Search:
         self.eps = torch.full_like(self.clean, _FIRST_SHARE * self.largest)
         self.nearest = torch.full_like(self.clean, math.inf)
 
-    def shrink(self, run: Run, steps: int) -> None:
+    def shrink(self, run: CurveRun, steps: int) -> None:
         tracker, problem = self.tracker, self.tracker.problem
         x, y, combiner = problem.x, problem.y, problem.model.combiner
         rows = torch.arange(len(x), device=x.device)

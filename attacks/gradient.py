@@ -2,17 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from attacks.citations import MADRY
 from attacks.contract import Attack, Problem, Proposal
 from attacks.settings import Count, NonNegative, Positive, changed, lowered
 
 ART = "adversarial-robustness-toolbox"
-MADRY = """@inproceedings{madry2018towards,
-  title = {Towards Deep Learning Models Resistant to Adversarial Attacks},
-  author = {Madry, Aleksander and Makelov, Aleksandar and Schmidt, Ludwig
-            and Tsipras, Dimitris and Vladu, Adrian},
-  booktitle = {International Conference on Learning Representations},
-  year = {2018}
-}"""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from annotated_types import MinLen
 from torch import Tensor
 from torch.nn import functional as F
 
+from attacks.citations import DVERGE
 from attacks.contract import Attack, Problem
 from attacks.geometry import RandomStreams, sign_ascent
 from attacks.margins import margin
@@ -18,14 +19,6 @@ from attacks.target import Target
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
-DVERGE = """@inproceedings{yang2020dverge,
-  title = {{DVERGE}: Diversifying Vulnerabilities for Enhanced Robust Generation of Ensembles},
-  author = {Yang, Huanrui and Zhang, Jingyang and Dong, Hongliang and Inkawhich, Nathan
-            and Gardner, Andrew and Touchet, Andrew and Wilkes, Wesley and Berry, Heath
-            and Li, Hai},
-  booktitle = {Advances in Neural Information Processing Systems},
-  year = {2020}
-}"""
 _LOSSES: tuple[Loss, ...] = (
     lambda scores, y: F.cross_entropy(scores, y, reduction="sum"),
     lambda scores, y: -margin(scores, y).sum(),

@@ -9,9 +9,9 @@ from annotated_types import Ge
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from attacks.citations import DVERGE
 from attacks.geometry import sign_ascent
 from attacks.settings import Count, Positive, Share
-from attacks.transfer import DVERGE
 from defenses.defense import Defense, Tradeoff
 from defenses.gradients import pgd, require_pairs
 from defenses.inputs import Batch, Task

@@ -7,7 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.gradient import MADRY
+from attacks.citations import MADRY
 from attacks.settings import Count, Share
 from defenses.defense import Tradeoff
 from defenses.gradients import pgd

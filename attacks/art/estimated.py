@@ -11,7 +11,7 @@ from art.estimators.classification import ClassifierMixin
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attacks.art.classifier import Array, Classifier
+from attacks.art.classifier import Array, ArtClassifier
 from attacks.findings import is_late
 from attacks.geometry import RandomStreams, clip_to_box
 from attacks.margins import margin
@@ -56,7 +56,7 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
 
     def generate(self, x: Array, y: NDArray[np.int64], *, seeds: Sequence[int], **_: Any) -> Array:
         """Attack images in [0, 1], given their class indices and a seed for each."""
-        device = self.estimator.device if isinstance(self.estimator, Classifier) else "cpu"
+        device = self.estimator.device if isinstance(self.estimator, ArtClassifier) else "cpu"
         clean, labels = torch.tensor(x, device=device), torch.tensor(y, device=device)
         streams = RandomStreams(seeds)
         result, moving = clean.clone(), clean.clone()
@@ -94,7 +94,7 @@ class SPSAAttack(EvasionAttack):  # type: ignore[misc]
         return total / (2 * self.delta * pairs)
 
     def _margins(self, images: Tensor, labels: Tensor) -> Tensor:
-        if isinstance(self.estimator, Classifier):
+        if isinstance(self.estimator, ArtClassifier):
             return margin(self.estimator.query(images, self.batch_size), labels)
         scores = self.estimator.predict(images.numpy(), batch_size=self.batch_size)
         return margin(torch.from_numpy(scores), labels)

@@ -53,7 +53,7 @@ def is_users(place: str | None) -> bool:
     if place is None or not (path := Path(place)).exists():
         return False
     others = [
-        sysconfig.get_path("stdlib"),
+        Path(sysconfig.get_path("stdlib")),
         *(OUR_FOLDER / p for p in ("bench", *INTERNAL_PACKAGES)),
     ]
     return LIBRARY_FOLDERS.isdisjoint(path.parts) and not any(map(path.is_relative_to, others))

@@ -192,7 +192,8 @@ def _curve(axes: Axes, curve: Curve) -> None:
         axes.vlines(curve.x, low, high, color=colour, linewidth=1, alpha=0.55)
     every = math.ceil(len(curve.x) / MOST_MARKERS)
     size = 7 if len(curve.x) == 1 else 4.5
-    look = _look(curve.style) | {"markevery": every, "markersize": size, "clip_on": False}
+    look = _look(curve.style)
+    look |= {"markevery": every, "markersize": size, "clip_on": False}
     look |= {} if curve.markers else {"markevery": 0.15}
     look |= {"linestyle": ":", "marker": ""} if curve.dotted else {}
     axes.plot(curve.x, curve.y, **look)

@@ -83,10 +83,14 @@ def curve_against_eps(
     """`sweep` is one attack on the same images, by rising ε. See `clean_cell` for `among`."""
     cells = [clean_cell(sweep[0], series, among), *(_still_standing(c, series) for c in sweep)]
     # A mean could rise yet, where a larger budget has other seeds.
-    cells = list(accumulate(cells, lambda last, new: min(new, last, key=lambda c: c.value or 0)))
+    cells = list(accumulate(cells, _lower))
     budgets = [condition.first.eps or 0 for condition in sweep]
     curve = series_curve(series, [0.0, *budgets], cells)
     return replace(curve, budgets=["", *map(budget, budgets)])
+
+
+def _lower(last: Cell, new: Cell) -> Cell:
+    return min(new, last, key=lambda cell: cell.value or 0)
 
 
 def _still_standing(condition: Condition, series: Series) -> Cell:

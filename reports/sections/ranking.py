@@ -39,12 +39,10 @@ ONE_SEED = Footnote(
 
 
 def section(scopes: Sequence[Scope]) -> Section:
-    items = [
-        item
-        for scope in scopes
-        if scope.rankings
-        for item in (*ranking_tables(scope), *_tradeoff_figures(scope), terms_table(scope))
-    ]
+    items: list[Table | Figure] = []
+    for scope in scopes:
+        if scope.rankings:
+            items += [*ranking_tables(scope), *_tradeoff_figures(scope), terms_table(scope)]
     return Section("ranking", "Ranking", "", items, view=BEST, otherwise=NOTHING)
 
 

@@ -48,7 +48,8 @@ def test_stays_in_budget_and_range(name, norm, shape, classes, members, rule, ca
     distance = (images - before).flatten(1).norm(math.inf if norm == "linf" else 2, dim=1)
     assert distance.max() <= eps + 1e-6
     assert torch.equal(problem.x, before)
-    assert proposal.findings == ()
+    # An audit may break an image of a random network, too.
+    assert {finding.code for finding in proposal.findings} <= {"escalated"}
     assert capfd.readouterr() == ("", "")
 
 

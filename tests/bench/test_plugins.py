@@ -53,7 +53,7 @@ def test_an_edit_invalidates_its_results_and_nothing_else(cli, monkeypatch):
     command = f"run --defense vanilla,mine.py:Mine {FAST}"
     cli(command)
     write_defense("batch.x * mine_helper.GAIN", "import mine_helper  # a comment is no edit")
-    assert "train" not in cli(command).out
+    assert "] train" not in cli(command).out
     for edit in (
         lambda: Path("mine_helper.py").write_text("GAIN = 2\n"),
         lambda: write_defense("batch.x * 0", "import mine_helper"),

@@ -107,7 +107,8 @@ class BlockResults:
     def heading(self, entry: StudyEntry) -> Cell:
         series = self.series(entry)
         about = About(defense=(series.key if series else entry.series,))
-        return replace(self._headings[entry.series], style=series and series.style, about=about)
+        style = series.style if series else None
+        return replace(self._headings[entry.series], style=style, about=about)
 
     def condition(self, entry: StudyEntry, measure: Measure) -> Condition | None:
         found = map(self._conditions.get, self._ids(entry, measure))
@@ -134,7 +135,7 @@ class BlockResults:
 
     def seconds_per_epoch(self, entry: StudyEntry) -> Cell:
         def seconds(model: Model) -> float | None:
-            return model.training and model.training.total_seconds / model.training.epochs
+            return model.training.total_seconds / model.training.epochs if model.training else None
 
         return model_cell(series, seconds, 2) if (series := self.series(entry)) else Cell()
 

@@ -83,7 +83,7 @@ ANOTHER_VALUE = {
     "seeds": 1,
 }
 # These need files or a preset of their own, and are tested where those are.
-TESTED_ELSEWHERE = {"dataset", "image_size", "preset", "init", "epochs"}
+TESTED_ELSEWHERE = {"dataset", "image_size", "resize", "preset", "init", "epochs"}
 
 
 def test_every_option_that_the_spec_stands_for_changes_its_id():

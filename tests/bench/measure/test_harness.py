@@ -1,5 +1,6 @@
 """What the harness guarantees, whatever an attack does."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,8 +44,7 @@ class Watched(bench.Attack):
     def run(self, problem):
         if len(problem.x) > self.room_for:
             raise torch.OutOfMemoryError
-        if len(seen) == self.stop_after:
-            seen.append(0)
+        if len(seen) == self.stop_after and not os.getenv("CARRY_ON"):
             raise KeyboardInterrupt
         seen.append(len(problem.x))
         return problem.x
@@ -87,8 +87,12 @@ def test_finished_chunks_are_not_done_again(out, monkeypatch):
     seen.clear()
     with pytest.raises(KeyboardInterrupt):
         run(out, attack=Watched(stop_after=2))
+    before = seen.copy()
+    seen.clear()  # The attack reaches this list, so it is the same attack only with the same list.
+    monkeypatch.setenv("CARRY_ON", "1")
     frame = run(out, attack=Watched(stop_after=2))
-    assert sum(seen) == row(frame, "clean").correct
+    assert before == [5, 5]
+    assert sum(before + seen) == row(frame, "clean").correct
 
 
 def outcomes(out, frame):

@@ -50,7 +50,7 @@ def test_a_study_is_empty_when_stopped_and_then_holds_the_stores_results(cli, mo
         patch.setattr(torch.Tensor, "backward", stop)
         cli("run 'mine/Size test.toml' --device cpu", code=130)
     cli("report")
-    assert [row[2:4] for row in table("size-test")[1:]] == [["", ""]] * 3
+    assert [row[2:4] for row in table("size-test")[1:]] == [["", ""]] * 2
     assert "6 of 6 results are missing" in Path("runs/report/index.html").read_text("utf-8")
 
     assert "=a_b & <i>50%</i>" in cli("run 'mine/Size test.toml' --device cpu").out

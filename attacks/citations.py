@@ -1,0 +1,18 @@
+"""BibTeX entries that an attack and a defense share."""
+
+MADRY = """@inproceedings{madry2018towards,
+  title = {Towards Deep Learning Models Resistant to Adversarial Attacks},
+  author = {Madry, Aleksander and Makelov, Aleksandar and Schmidt, Ludwig
+            and Tsipras, Dimitris and Vladu, Adrian},
+  booktitle = {International Conference on Learning Representations},
+  year = {2018}
+}"""
+
+DVERGE = """@inproceedings{yang2020dverge,
+  title = {{DVERGE}: Diversifying Vulnerabilities for Enhanced Robust Generation of Ensembles},
+  author = {Yang, Huanrui and Zhang, Jingyang and Dong, Hongliang and Inkawhich, Nathan
+            and Gardner, Andrew and Touchet, Andrew and Wilkes, Wesley and Berry, Heath
+            and Li, Hai},
+  booktitle = {Advances in Neural Information Processing Systems},
+  year = {2020}
+}"""
