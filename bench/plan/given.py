@@ -181,7 +181,7 @@ def _short_name(reference: Reference) -> str:
     file, key = split_key(Path(describe_reference(reference)))
     if key and file.suffix != ".py":
         return readable(f"{file.stem}:{key}")
-    name = Path(describe_reference(reference)).name
-    if ":" in name or not isinstance(reference, str):
-        return readable(name.rpartition(":")[2])
-    return readable(Path(name).stem)
+    path = Path(describe_reference(reference))
+    if isinstance(reference, str) and (":" not in path.name or path.is_file()):
+        return readable(path.stem)
+    return readable(path.name.rpartition(":")[2])

@@ -80,6 +80,11 @@ def test_labels_in_another_order_give_a_warning(trained, tmp_path):
     assert "near-chance" in row(frame, "clean").warnings
 
 
+def test_a_colon_in_a_files_name_stays_in_its_label(trained, tmp_path):
+    file = saved(tmp_path / "2024-01-01T10:30.pth", trained[2].state_dict())
+    assert set(evaluate(file, tmp_path, attack="clean").label) == {"2024-01-01T10:30"}
+
+
 def test_one_of_our_runs_is_found_by_label_or_id(trained):
     out, frame, _ = trained
     for name in ("Vanilla", frame.model[0], frame.id[1][:8]):
