@@ -25,10 +25,10 @@ def one_line(text: str) -> str:
 
 
 def budget(eps: float) -> str:
-    """0.01 as it is, and 0.03137… as 8/255."""
-    levels = eps * 255
-    if round(eps, 4) != eps and round(levels) and abs(levels - round(levels)) < 1e-6:
-        return f"{round(levels)}/255"
+    """0.01 as it is, 0.03137… as 8/255, and 0.00098… as 0.25/255."""
+    levels = round(eps * 255, 2)
+    if round(eps, 4) != eps and levels and abs(eps * 255 - levels) < 1e-6:
+        return f"{levels:g}/255"
     return f"{eps:g}"
 
 

@@ -188,6 +188,7 @@ def test_built_in_defenses_have_colours_of_their_own():
 
 def test_budgets_are_written_as_people_type_them():
     assert [budget(eps) for eps in (0.01, 8 / 255, 0.2, 1.0)] == ["0.01", "8/255", "0.2", "1"]
+    assert budget(0.25 / 255) == "0.25/255"
 
 
 def test_variants_follow_their_defense_and_the_verdict_is_between_defenses():
