@@ -151,8 +151,8 @@ def _lead(scope: Scope, condition: Condition, series: Series) -> str:
 def _tradeoff_figures(scope: Scope) -> Iterator[Figure]:
     """One for each ranking. The leading one's is named after the data alone."""
     note = (
-        "Up and to the right is better. Bars are 95% intervals. The line is the frontier: it joins "
-        "the models that no other beats on both counts."
+        "Up and to the right is better. Bars are 95% intervals. Where several models are beaten by "
+        "no other on both counts, a line joins them: the frontier."
     )
     for place, (condition, name) in enumerate(scope.rankings.items()):
         points, ranked = [], set(condition.ranked())
