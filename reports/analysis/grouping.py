@@ -270,9 +270,11 @@ def _name_family(family: Sequence[Series], usual: dict[str, str]) -> list[Series
         for each in family
     }
     swept = sorted({key for each in unnamed for key in own[each] if key in each.first.changed})
+    # The default is part of the sweep only if each setting is also varied alone.
+    with_default = all(any(list(own[each]) == [key] for each in unnamed) for key in swept)
     for each in family:
         facts = own[each]
-        if each in unnamed:  # Every member of a sweep carries the value, the default too.
+        if each in unnamed and (facts or with_default):  # Each member carries the swept values.
             facts = {key: fact for key, fact in facts.items() if key not in swept}
             facts |= {k: own[each].get(k) or setting_fact(each.first, k) or "" for k in swept}
         else:  # A name stands for its defense's settings.

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from reports.analysis.grouping import Series, grouped
 from reports.analysis.statistics import scores
 from reports.model.figure import Curve, Figure, Plot
+from reports.model.palette import distinct
 from reports.model.table import About, Cell, Evidence, Footnote, Row, Table
 from reports.records import NOT_ATTEMPTED, WORST_CASE, Model, Result
 from reports.records.study_record import Measure, StudyEntry, StudyRecord
@@ -150,9 +151,10 @@ def frontiers_of(block: BlockResults, measure: Measure) -> list[Frontier]:
     facts = [{key: fact for key, fact in each if fact} for each in groups]
     # One defense still goes by its name.
     names = headings(facts) if len(facts) > 1 else [Cell(facts[0]["label"])]
+    styles = distinct([own[0].series.first.defense for own in groups.values()])
     return [
-        Frontier(replace(name, style=own[0].series.style, about=_about(own)), own)
-        for name, own in zip(names, groups.values(), strict=True)
+        Frontier(replace(name, style=style, about=_about(own)), own)
+        for name, style, own in zip(names, styles, groups.values(), strict=True)
     ]
 
 
@@ -173,7 +175,7 @@ def _figure(name: str, where: str, frontiers: Sequence[Frontier]) -> Figure:
         return replace(
             series_curve(tries[0].series, [t.point[0] for t in tries], [t.robust for t in tries]),
             label=str(frontier.heading),
-            style=frontier.tries[0].series.style,
+            style=frontier.heading.style or tries[0].series.style,
             point_labels=[settings[each.entry.series] for each in tries],
             about=frontier.heading.about,
         )

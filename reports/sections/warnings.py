@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reports.analysis.grouping import Scope, Series, grouped
 from reports.model.section import TRUST, Section
-from reports.model.table import About, Cell, Row, Table
+from reports.model.table import About, Cell, Footnote, Row, Table
 from reports.records import StoredFinding
 from reports.text import counted, one_line
 
@@ -41,17 +41,18 @@ def section(scopes: Sequence[Scope], damaged: Sequence[Path]) -> Section:
             f"Left out: {counted(len(damaged), 'damaged record')} ({names}). "
             "The command that made a record makes it again."
         )
-    rows, advice = [], []
+    rows = []
     for (code, what_to_do), alike in sightings(scopes).items():
-        advice.append(f"What to do about {code}: {what_to_do}")
+        advice = (Footnote("!", code, what_to_do),)
         for seen in alike:
             about = About(dataset=(seen.scope.slug,), defense=tuple(s.key for s in seen.attacks))
             where = Cell(". ".join(seen.places))
-            rows.append(Row([Cell(code, about=about), Cell(seen.finding.message), where]))
+            name = Cell(code, footnotes=advice, about=about)
+            rows.append(Row([name, Cell(seen.finding.message), where]))
     none = "None of these results has a warning." if any(s.conditions for s in scopes) else ""
     columns = [Cell(header) for header in ("Warning", "What was seen", "Where")]
     caption = "Reasons to doubt the numbers marked ! or ×."
-    table = Table("warnings", caption, columns, rows, notes=advice, prose=True)
+    table = Table("warnings", caption, columns, rows, prose=True)
     return Section("warnings", "Warnings", intro, [table], messages, view=TRUST, otherwise=none)
 
 

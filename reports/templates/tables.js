@@ -57,7 +57,7 @@ function sortedRows(table) {
 // Even parts of at most so many characters, each of which repeats the row headers.
 function partsOf(table, room) {
   const needs = (i) => {
-    const words = nameOf(table.columns[i]).split(/[ +]/).map((word) => Math.min(word.length + 2, 14));
+    const words = nameOf(table.columns[i]).split(/[ +]/).map((word) => Math.min(word.length + 3, 22));
     const texts = table.rows.map(({ cells }) => (cells[i].text ?? "").length + 0.8 * (cells[i].spread ?? "").length + signsOf(cells[i]).length);
     const details = table.rows.map(({ cells }) => 0.8 * (cells[i].detail ?? "").length);
     return 3 + Math.min(Math.max(...words, ...texts, ...details), 28);

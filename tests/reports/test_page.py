@@ -9,7 +9,7 @@ from reports.analysis.selection import Selection
 from reports.build import write_report
 from reports.formats.tex_text import escape
 from reports.records.collection import Collection
-from tests.reports.factory import AWKWARD, FLAG, FOREIGN
+from tests.reports.factory import AWKWARD, FLAG, FOREIGN, collect, make_benchmark
 
 RANKING_NAME = "ranking-svhn-val-linf-0-01-fast-v1"
 RANKING, ACCURACY = f"#table-{RANKING_NAME}", "#table-accuracy-svhn-val"
@@ -219,6 +219,17 @@ def test_on_a_phone_every_table_keeps_its_names_and_shows_its_numbers(page):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert len(tables) > 7
     assert all(tables)
+
+
+def test_a_wide_window_hides_no_column(browser, tmp_path):
+    names = "vanilla adp gal dverge trs fdt-random fdt-target fdt-hybrid fdt-released pgd-at"
+    records = make_benchmark([*names.split(), "gaussian-noise"])
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.goto(write_report(collect(*records), tmp_path / "wide").as_uri())
+    hidden = "grids => grids.map(grid => grid.scrollWidth - grid.clientWidth)"
+    assert {n for _ in every_view(page) for n in page.locator(".scroll").evaluate_all(hidden)} == {
+        0
+    }
 
 
 def test_the_keyboard_reaches_everything_in_a_few_steps(page):

@@ -227,6 +227,20 @@ def test_a_sweep_is_in_the_order_of_its_setting_and_all_carry_the_value():
     assert [cell.detail for cell in table.columns[3:6]] == ["alpha=0.5", "alpha=2", "alpha=10"]
 
 
+def test_a_sweep_under_another_recipe_leaves_the_plain_defense_its_name():
+    shorter = {"train.epochs": 8}
+    changes = ({}, shorter, shorter | {"adp.alpha": 10})
+    models = [
+        make_model("adp", settings={"alpha": changed.get("adp.alpha", 2)}, changed=changed)
+        for changed in changes
+    ]
+    assert [series.name for series in scope_of(*models).series] == [
+        "adp",
+        "adp (alpha=2, train.epochs=8)",
+        "adp (alpha=10, train.epochs=8)",
+    ]
+
+
 def test_defenses_on_two_kinds_of_network_are_ranked_apart():
     models = [make_model(d, arch=arch) for d in ("adp", "gal") for arch in ("cnn", "resnet20")]
     scopes = scopes_of(collect(*models, *(worst(model, 1) for model in models)))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import bench
+from reports.model.palette import style_of
 from reports.records.collection import Collection
 from reports.records.study_record import read_studies
 from reports.sections.frontier import robust_at, unbeaten
@@ -55,6 +56,11 @@ def test_every_defense_gets_as_many_tries_as_the_one_with_fewest(measured):
     assert [len(points(frame, name)) for name in ("Fgsm", "gaussian-noise", "vanilla")] == [3, 3, 1]
     assert {"gaussian-noise.sigma=0.02", "gaussian-noise.sigma=0.32"} < set(frame.changed)
     assert set(frame.eps.dropna()) == {0.1}
+
+
+def test_a_frontier_has_its_defenses_own_colour_and_marker(measured):
+    (plot,) = items(measured[0])["frontier-digits"].panels
+    assert [curve.style for curve in plot.curves] == [style_of(c.label) for c in plot.curves]
 
 
 def test_the_table_at_equal_clean_accuracy_follows_the_tries_and_stops_where_they_do(measured):
