@@ -86,6 +86,7 @@ def test_all_fourteen_are_written_whole(cli):
     for name in SHIPPED:
         assert Path(f"runs/report/{name}.{'tex' if name.startswith('table') else 'pdf'}").exists()
     for name in SHIPPED[:10]:
-        assert all(row[-2] for row in table(name))
+        for heading, *cells in zip(*table(name), strict=True):
+            assert all(cells) or heading.endswith(("ε", "remark", "Caveats")), (name, heading)
         assert "not comparable" in table(f"{name}-published")[1][-1]
     assert "results are missing" not in Path("runs/report/index.html").read_text("utf-8")
