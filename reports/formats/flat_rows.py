@@ -94,9 +94,9 @@ _HOW: dict[str, Callable[[MeasurementRecord], object]] = {
 }
 _CELL = ("source", "target", "eps", "norm", "images", "attacked", "fooled", "fooling_rate")
 
-_CHECKED = ("best_known", "best_known_by", "met_ensemble_attack")
+_LAST = ("best_known", "best_known_by", "met_ensemble_attack", "passes")
 
-RESULT_COLUMNS = ("id", *_WHO, *_OUTCOME, "warnings", "changed", *_MODEL, *_HOW, *_CHECKED)
+RESULT_COLUMNS = ("id", *_WHO, *_OUTCOME, "warnings", "changed", *_MODEL, *_HOW, *_LAST)
 MATRIX_COLUMNS = ("id", *_WHO, *_CELL, "accuracy", "warnings", "changed", *_MODEL, *_HOW)
 
 
@@ -116,6 +116,7 @@ def result_rows(collection: Collection) -> list[FlatRow]:
         row["best_known"] = None if result.eps is None else known.accuracy
         row["best_known_by"] = _listed(f"{name}={n}" for name, n in known.broken_by.items())
         row["met_ensemble_attack"] = check.met_ensemble_attack(model)
+        row["passes"] = result.passes
         rows.append({name: _portable(row[name]) for name in RESULT_COLUMNS})
     return rows
 

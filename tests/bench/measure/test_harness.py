@@ -200,4 +200,4 @@ def test_a_curve_holds_the_distances_of_its_images_and_rows_count_passes(out, no
     assert curve.distances == pytest.approx(np.linalg.norm(offsets, order, axis=1), abs=1e-5)
     assert abs(curve.correct_at(eps) - triage.correct) <= 1
     assert fgsm.passes == curve.correct_at(0) == row(frame, "clean").correct
-    assert worst.passes == fgsm.passes + triage.passes
+    assert worst.passes == fgsm.passes + triage.passes == row(frame, "worst-case").passes
