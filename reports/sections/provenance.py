@@ -64,13 +64,12 @@ def _model_table(scope: Scope, machines: Machines) -> Table:
         recipe = ", ".join(own.get(series, ["not trained here"]))
         texts = description(series, series.first), assignments(series.first.settings), recipe
         rows.append(Row([series_cell(series), *map(Cell, texts)]))
-    headers = ["Defense", "Model", "Settings", "Training"]
-    if not any(row.cells[-1].text for row in rows):
-        headers, rows = headers[:-1], [Row(row.cells[:-1]) for row in rows]
     shared = {
         ", ".join(fact for fact in trained[s].values() if fact not in own[s]) for s in trained
     }
-    table = _folded(scope, "models", headers, rows)
+    table = _folded(scope, "models", ("Defense", "Model", "Settings", "Training"), rows)
+    if not any(cell.text for cell in table.column(3)):
+        table = table.select(range(3))
     return replace(table, notes=[f"All were trained with {facts}." for facts in shared if facts])
 
 
