@@ -20,6 +20,8 @@ def exits_as_errors() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
+        if stop.code and isinstance(stop.__context__, BrokenPipeError):
+            raise  # This is how rich ends `bench list | head`.
         frames = traceback.extract_tb(stop.__traceback__)
         libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
         own = [frame for frame in frames if not frame.filename.startswith(libraries)]

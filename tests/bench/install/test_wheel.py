@@ -100,12 +100,16 @@ def test_the_commands_that_read_records_load_no_torch(tmp_path):
     assert "torch" not in loaded
 
 
-@pytest.mark.parametrize("defenses", [[], ["vanilla", "adp", "gal"]], ids=["short", "long"])
-def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path, defenses):
+@pytest.mark.parametrize(
+    ("command", "defenses"),
+    [("results", []), ("results", ["vanilla", "adp", "gal"]), ("store", ["vanilla"])],
+    ids=["short", "long", "table"],
+)
+def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path, command, defenses):
     write_store(tmp_path / "runs", *make_benchmark(defenses, seeds=range(3)))
     reader, writer = os.pipe()
     os.close(reader)
-    words = [sys.executable, "-m", "bench", "results"]
+    words = [sys.executable, "-m", "bench", command]
     ended = subprocess.run(words, cwd=tmp_path, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert ended.stderr == b""
