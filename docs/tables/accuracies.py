@@ -8,7 +8,6 @@ from docs.tables.measurements import Line, Measurements, average, percent, perce
 from reports.analysis.facts import without_prefix
 from reports.model.table import Table
 from reports.records import CLEAN, WORST_CASE
-from reports.records.study_record import read_studies
 from reports.sections.studies.study_sections import study_sections
 from reports.text import flattened
 
@@ -17,7 +16,7 @@ CONTROLS = (
     *("noise at random frequencies", "Gaussian noise, matched", "pgd-at, matched"),
 )
 TRENDS = ("τ₂ = 0.4", "fdt-hybrid", "τ₂ = 1.6", "5 members")
-RESNETS = ("vanilla, released", "DVERGE, released", "FDT-hybrid, fine-tuned")
+RESNETS = ("vanilla, released", "DVERGE, released")
 DEAR = ("pgd", "mora", "mora-mt", "autoattack", "spsa", "spsa-surrogate", "transfer", WORST_CASE)
 
 
@@ -98,9 +97,7 @@ def tries(measured: Measurements, attack: str, images: int) -> Iterator[Line]:
 
 def frontier(measured: Measurements, part: str) -> Iterator[Line]:
     """One of the tables of the frontier's own section."""
-    collection = measured.collection
-    studies = [study for study in read_studies(collection) if study.name == "frontier"]
-    for item in study_sections(studies, collection)[0].items:
+    for item in study_sections([measured.study("frontier")], measured.collection)[0].items:
         if isinstance(item, Table) and item.name == f"frontier-{part}":
             for cells in (item.columns, *(row.cells for row in item.rows)):
                 yield list(map(str, cells))

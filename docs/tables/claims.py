@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from docs.tables.accuracies import CONTROLS
+from docs.tables.full_size import IMAGES
 from docs.tables.measurements import Line, Measurements
 from reports.analysis.statistics import Z_95, gap_interval, mean, standard_error
-from reports.records import CLEAN, WORST_CASE
+from reports.records import CLEAN, WORST_CASE, Model
 
 Interval = tuple[float, float]
 HYBRID, TRANSFER, WIDER = "fdt-hybrid", "transfer", "ε = 0.02"
@@ -25,30 +26,52 @@ CLAIMS = [
     ("More members help", "5 members", HYBRID, WIDER),
     ("Members transfer less", "vanilla", HYBRID, TRANSFER),
 ]
+FULL_SIZE_CLAIMS = [
+    ("Hybrid beats target", HYBRID, "fdt-target"),
+    ("Target beats random", "fdt-target", "fdt-random"),
+    ("Hybrid beats plain noise", HYBRID, "gaussian-noise"),
+    ("The authors' code beats plain noise", "fdt-released", "gaussian-noise"),
+    ("The authors' code beats N-FGSM", "fdt-released", "n-fgsm"),
+]
 
 
 def claims(measured: Measurements) -> Iterator[Line]:
     yield "Claim", "Gap", "SVHN", "CIFAR-10"
     for claim, first, second, what in CLAIMS:
-        gaps = (_gap(measured, first, second, what, dataset) for dataset in ("svhn", "cifar10"))
+        gaps = (
+            _gap(measured, measured.models(first, data), measured.models(second, data), what)
+            for data in ("svhn", "cifar10")
+        )
         of = "" if what == WORST_CASE else f", {what}"
         yield claim, f"{first} − {second}{of}", *map(_verdict, gaps)
 
 
+def full_size_claims(measured: Measurements) -> Iterator[Line]:
+    yield "Claim", "Gap", "Verdict"
+    rungs = {model.label: [model] for model in measured.studied("ladder")}
+    for claim, first, second in FULL_SIZE_CLAIMS:
+        gap = _gap(measured, rungs.get(first, []), rungs.get(second, []), WORST_CASE, IMAGES)
+        yield claim, f"{first} − {second}", _verdict(gap)
+
+
 def controls(measured: Measurements) -> Iterator[Line]:
     yield "Minus fdt-hybrid", "Clean", "Worst case"
+    hybrid = measured.models(HYBRID, "svhn")
     for label in CONTROLS[1:]:
-        gaps = (_gap(measured, label, HYBRID, what, "svhn") for what in (CLEAN, WORST_CASE))
+        control = measured.models(label, "svhn")
+        gaps = (_gap(measured, control, hybrid, what) for what in (CLEAN, WORST_CASE))
         yield label, *(_points(gap) if gap else "" for gap in gaps)
 
 
-def _gap(measured: Measurements, first: str, second: str, what: str, data: str) -> Interval | None:
-    models = [measured.models(label, data) for label in (first, second)]
+def _gap(
+    measured: Measurements, first: list[Model], second: list[Model], what: str, images: int = 500
+) -> Interval | None:
+    models = first, second
     if what == TRANSFER:
         rates = [measured.transfer(seeds) for seeds in models]
         return _transfer_gap(*rates) if all(rates) else None
     attack, eps = (WORST_CASE, 0.02) if what == WIDER else (what, 0.01)
-    results = [measured.results(seeds, attack, eps=eps) for seeds in models]
+    results = [measured.results(seeds, attack, images, eps) for seeds in models]
     return gap_interval(*results) if all(results) else None
 
 
@@ -77,5 +100,6 @@ def _verdict(gap: Interval | None) -> str:
 
 TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
     "claims": claims,
+    "full-size-claims": full_size_claims,
     "control-gaps": controls,
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 from reports.model.table import Cell
 from reports.records import WORST_CASE, Model, Result
 from reports.records.collection import Collection
+from reports.records.study_record import StudyRecord, read_studies
 from reports.sections.cells import averaged, with_interval
 
 Line = Sequence[str]
@@ -23,6 +24,15 @@ class Measurements:
             if (model.label, model.data.name, model.data.split) == (label, dataset, "test")
             and not (label == model.defense and model.changed)
         ]
+
+    def studied(self, name: str) -> list[Model]:
+        """The ensembles of a study that have been trained, in its order."""
+        trained = self.collection.models
+        entries = (entry for block in self.study(name).blocks for entry in block.entries)
+        return [trained[each] for entry in entries for each in entry.models if each in trained]
+
+    def study(self, name: str) -> StudyRecord:
+        return next(study for study in read_studies(self.collection) if study.name == name)
 
     def results(
         self,

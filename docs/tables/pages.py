@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from docs.tables import accuracies, claims, speeds, tolerances, triage
+from docs.tables import accuracies, claims, full_size, speeds, tolerances, triage
 from docs.tables.measurements import Measurements
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -14,7 +14,8 @@ MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 def rewritten_pages() -> dict[Path, str]:
     measured = Measurements(ROOT / "results")
-    tables = {name: make(measured) for name, make in (accuracies.TABLES | claims.TABLES).items()}
+    of_records = accuracies.TABLES | claims.TABLES | full_size.TABLES
+    tables = {name: make(measured) for name, make in of_records.items()}
     for file, makers in {"cpu.json": speeds.TABLES, "triage.json": triage.TABLES}.items():
         timed = json.loads((ROOT / "tests/benchmarks/records" / file).read_bytes())
         tables |= {name: make(timed) for name, make in makers.items()}
