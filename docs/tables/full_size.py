@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
+from docs.tables.measurements import Line, Measurements, percent, percent_with_noise
 from reports.records import CLEAN, Model
 from reports.sections.studies.published import published_tables
 
