@@ -15,12 +15,13 @@ from attacks.contract import Attack
 from bench.config import names
 from bench.config.options import options_of
 from bench.config.request import EvalRequest, Placement, TrainRequest
+from bench.errors import InputError
 from bench.models.classifier import handing_back
 from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
 from bench.running.execute import Outcome
 from bench.store.cache import Store
-from bench.store.runs import OTHER_CODE, find_run, stored_weights
+from bench.store.runs import OTHER_CODE, find_run, is_label, stored_weights
 from bench.studies.planning import Planner
 from bench.studies.study import Study, frontier_study
 from defenses.defense import Defense
@@ -287,6 +288,8 @@ def load_ensemble(
         defense: Likewise the plug-in that trained it, if that has a preprocessor or a combiner.
     """
     store = Store(Path(out).expanduser())
+    if Path(run).is_file() and not is_label(run, store):
+        raise InputError(f"'{run}' is a file, and not a stored run. `bench.evaluate` takes files.")
     model = find_run(run, store)
     weights = stored_weights(model, store, arch, defense)
     if weights.other_code:

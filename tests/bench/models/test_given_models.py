@@ -100,6 +100,13 @@ def test_one_of_our_runs_is_found_by_label_or_id(trained):
         evaluate("vanilla", out, dataset=None)
 
 
+def test_a_weights_file_is_not_taken_for_a_missing_run(trained, tmp_path):
+    *_, ensemble = trained
+    file = saved(tmp_path / "weights.pt", ensemble.state_dict())
+    with pytest.raises(bench.InputError, match="is a file, and not a stored run"):
+        bench.load_ensemble(str(file), out=tmp_path / "runs")
+
+
 def test_fine_tuning_starts_from_the_given_weights_and_needs_no_warm_start(trained, tmp_path):
     *_, ensemble = trained
     file = saved(tmp_path / "start.pt", ensemble.state_dict())
