@@ -103,17 +103,7 @@ def frontier(measured: Measurements, part: str) -> Iterator[Line]:
                 yield list(map(str, cells))
 
 
-def headline(measured: Measurements) -> Iterator[Line]:
-    datasets = {"svhn": "SVHN", "cifar10": "CIFAR-10"}
-    kinds = {CLEAN: "clean", WORST_CASE: "worst case"}
-    yield "Defense", *(f"{name}, {kind}" for name in datasets.values() for kind in kinds.values())
-    for label in ("vanilla", "dverge", "trs", "fdt-hybrid", "gaussian-noise", "pgd-at"):
-        seeds = [measured.models(label, dataset) for dataset in datasets]
-        yield label, *(percent(measured.results(each, kind)) for each in seeds for kind in kinds)
-
-
 TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
-    "headline": headline,
     "svhn": partial(small_networks, dataset="svhn", labels=list(DEFENSES)),
     "cifar10": partial(small_networks, dataset="cifar10", labels=list(DEFENSES)),
     "controls": partial(small_networks, dataset="svhn", labels=CONTROLS),

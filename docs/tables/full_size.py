@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from docs.tables.measurements import Line, Measurements, percent, percent_with_noise
+from defenses import DEFENSES
+from docs.tables.accuracies import RESNETS
+from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
 from reports.records import CLEAN, Model
 from reports.sections.studies.published import published_tables
 
@@ -13,7 +15,8 @@ STUDIES = ("from-scratch", "ladder")
 def ensembles(measured: Measurements) -> dict[str, list[Model]]:
     """By defense and epochs, where + marks those that follow the released vanilla ensemble's."""
     found = {}
-    for model in (model for study in STUDIES for model in measured.studied(study)):
+    studied = (model for study in STUDIES for model in measured.studied(study))
+    for model in sorted(studied, key=lambda model: list(DEFENSES).index(model.defense)):
         if model.training and measured.results([model], images=IMAGES):
             more = "+" if "init" in model.changed else ""
             found[f"{model.label}, {more}{model.training.epochs}"] = [model]
@@ -31,6 +34,19 @@ def accuracies(measured: Measurements) -> Iterator[Line]:
         )
 
 
+def details(measured: Measurements) -> Iterator[Line]:
+    yield "Defense, epochs", "Precision", "Worst case at 0.02", "Transfer", "Cosine"
+    released = {label: measured.models(label, "cifar10") for label in RESNETS}
+    for name, models in (ensembles(measured) | released).items():
+        yield (
+            name,
+            "" if name in released else str(models[0].changed.get("train.precision", "float32")),
+            percent(measured.results(models, images=IMAGES, eps=0.02)),
+            average([100 * rate for rate, _ in measured.transfer(models)]),
+            average([model.measures["gradient_cosine"] for model in models], 2),
+        )
+
+
 def _published(defense: str) -> Line:
     for line in published_tables()["table2"]:
         if (line.dataset, line.model) == ("cifar10", defense):
@@ -38,4 +54,7 @@ def _published(defense: str) -> Line:
     return "", ""
 
 
-TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {"full-size": accuracies}
+TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
+    "full-size": accuracies,
+    "full-size-details": details,
+}

@@ -15,11 +15,11 @@ MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 def rewritten_pages() -> dict[Path, str]:
     measured = Measurements(ROOT / "results")
     of_records = accuracies.TABLES | claims.TABLES | full_size.TABLES
-    tables = {name: make(measured) for name, make in of_records.items()}
+    tables = {name: list(make(measured)) for name, make in of_records.items()}
     for file, makers in {"cpu.json": speeds.TABLES, "triage.json": triage.TABLES}.items():
         timed = json.loads((ROOT / "tests/benchmarks/records" / file).read_bytes())
-        tables |= {name: make(timed) for name, make in makers.items()}
-    tables["spread"] = tolerances.spread(ROOT / "tests/gate")
+        tables |= {name: list(make(timed)) for name, make in makers.items()}
+    tables["spread"] = list(tolerances.spread(ROOT / "tests/gate"))
 
     def fill(marked: re.Match[str]) -> str:
         return marked[1] + _markdown(*tables[marked[2]]) + marked[3]
