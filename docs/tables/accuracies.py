@@ -7,7 +7,7 @@ from defenses import DEFENSES
 from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
 from reports.analysis.facts import without_prefix
 from reports.model.table import Table
-from reports.records import CLEAN, WORST_CASE
+from reports.records import CLEAN, WORST_CASE, Model
 from reports.sections.studies.study_sections import study_sections
 from reports.text import flattened
 
@@ -18,6 +18,14 @@ CONTROLS = (
 TRENDS = ("τ₂ = 0.4", "fdt-hybrid", "τ₂ = 1.6", "5 members")
 RESNETS = ("vanilla, released", "DVERGE, released")
 DEAR = ("pgd", "mora", "mora-mt", "autoattack", "spsa", "spsa-surrogate", "transfer", WORST_CASE)
+
+
+def diversity(measured: Measurements, models: Sequence[Model]) -> Line:
+    """The cells under Transfer and Cosine."""
+    return (
+        average([100 * rate for rate, _ in measured.transfer(models)]),
+        average([model.measures["gradient_cosine"] for model in models], 2),
+    )
 
 
 def small_networks(measured: Measurements, dataset: str, labels: Sequence[str]) -> Iterator[Line]:
@@ -43,8 +51,7 @@ def small_networks(measured: Measurements, dataset: str, labels: Sequence[str]) 
             percent(measured.results(models, CLEAN)),
             percent(measured.results(models, "pgd")),
             percent_with_noise(worst),
-            average([100 * rate for rate, _ in measured.transfer(models)]),
-            average([model.measures["gradient_cosine"] for model in models], 2),
+            *diversity(measured, models),
             average([model.measures["confidence"] for model in models], 2),
             average(costs, 0),
             str(len(worst)),

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from defenses import DEFENSES
-from docs.tables.accuracies import RESNETS
-from docs.tables.measurements import Line, Measurements, average, percent, percent_with_noise
+from docs.tables.accuracies import RESNETS, diversity
+from docs.tables.measurements import Line, Measurements, percent, percent_with_noise
 from reports.records import CLEAN, Model
 from reports.sections.studies.published import published_tables
 
@@ -42,8 +42,7 @@ def details(measured: Measurements) -> Iterator[Line]:
             name,
             "" if name in released else str(models[0].changed.get("train.precision", "float32")),
             percent(measured.results(models, images=IMAGES, eps=0.02)),
-            average([100 * rate for rate, _ in measured.transfer(models)]),
-            average([model.measures["gradient_cosine"] for model in models], 2),
+            *diversity(measured, models),
         )
 
 
