@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,16 @@ def test_every_defense_has_a_committed_worst_case_or_the_results_say_that_it_lac
     said = re.search(rf"Not yet measured on {name}: (.*?)\.", RESULTS.read_text("utf-8"), re.DOTALL)
     lacking = [each for each in DEFENSES if not measured.results(measured.models(each, dataset))]
     assert lacking == re.findall(r"`(.*?)`", said[1] if said else "")
+
+
+def test_the_committed_weights_answer_as_the_ensemble_that_we_trained(cli, real_data, no_report):
+    real_data("cifar10.npz")
+    weights = ROOT / "results/weights/fdt-hybrid.safetensors"
+    cli(f"eval '{weights}' --dataset cifar10 --attack clean --images 200")
+    measured = Measurements(ROOT / "results")
+    [recorded] = measured.results(measured.studied("from-scratch"), "clean", 10_000)
+    [scored] = Measurements(Path("runs")).collection.results
+    assert scored.predicted == recorded.predicted[:200]
 
 
 def test_the_readmes_python_example_gives_the_linear_models_exact_robust_accuracy(

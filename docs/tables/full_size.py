@@ -35,15 +35,38 @@ def accuracies(measured: Measurements) -> Iterator[Line]:
 
 
 def details(measured: Measurements) -> Iterator[Line]:
-    yield "Defense, epochs", "Precision", "Worst case at 0.02", "Transfer", "Cosine"
+    yield "Defense, epochs", "Precision", "PGD", "Worst case at 0.02", "Transfer", "Cosine"
     released = {label: measured.models(label, "cifar10") for label in RESNETS}
     for name, models in (ensembles(measured) | released).items():
         yield (
             name,
             "" if name in released else str(models[0].changed.get("train.precision", "float32")),
+            percent(measured.results(models, "pgd")),
             percent(measured.results(models, images=IMAGES, eps=0.02)),
             *diversity(measured, models),
         )
+
+
+def our_weights(measured: Measurements) -> Iterator[Line]:
+    yield "Clean", "Worst case at 0.01", "At 0.02"
+    models = measured.models("FDT-hybrid, our weights", "cifar10")
+    yield (
+        percent(measured.results(models, CLEAN)),
+        *(percent(measured.results(models, eps=eps)) for eps in (0.01, 0.02)),
+    )
+
+
+def recipe_tries(measured: Measurements) -> Iterator[Line]:
+    yield "Try", "Clean", "Worst case", "Steps", "Seconds"
+    for model in measured.studied("recipe-tries"):
+        if model.training:
+            yield (
+                model.label,
+                percent(measured.results([model], CLEAN, IMAGES)),
+                percent_with_noise(measured.results([model], images=IMAGES)),
+                f"{model.training.steps:,}",
+                f"{model.training.total_seconds:,.0f}",
+            )
 
 
 def _published(defense: str) -> Line:
@@ -56,4 +79,6 @@ def _published(defense: str) -> Line:
 TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
     "full-size": accuracies,
     "full-size-details": details,
+    "our-weights": our_weights,
+    "recipe-tries": recipe_tries,
 }

@@ -6,6 +6,7 @@ import socket
 import pytest
 
 import bench
+from docs.tables.pages import ROOT
 from tests.bench.support import row
 
 pytestmark = pytest.mark.slow
@@ -70,3 +71,14 @@ def test_dverges_released_weights(cli, real_data):
     assert row(frame, "pgd").correct <= 89
     assert row(frame, "worst-case").correct <= 52
     assert set(frame.warnings) == {""}
+
+
+def test_our_fdt_hybrid_weights_give_their_recorded_worst_case(cli, real_data):
+    real_data("cifar10.npz")
+    weights = ROOT / "results/weights/fdt-hybrid.safetensors"
+    cli(f"eval '{weights}' --dataset cifar10 --attack triage --device cpu")
+    frames = bench.results(), bench.results(out=ROOT / "results")
+    for eps in (0.01, 0.02):
+        measured = row(frames[0], "worst-case", eps=eps)
+        recorded = row(frames[1], "worst-case", eps=eps, label="FDT-hybrid, our weights")
+        assert measured.correct == pytest.approx(recorded.correct, abs=2)
