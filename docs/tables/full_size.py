@@ -57,14 +57,13 @@ def our_weights(measured: Measurements) -> Iterator[Line]:
 
 
 def recipe_tries(measured: Measurements) -> Iterator[Line]:
-    yield "Try", "Clean", "Worst case", "Steps", "Seconds"
+    yield "Try", "Clean", "Worst case", "Seconds"
     for model in measured.studied("recipe-tries"):
         if model.training:
             yield (
                 model.label,
                 percent(measured.results([model], CLEAN, IMAGES)),
                 percent_with_noise(measured.results([model], images=IMAGES)),
-                f"{model.training.steps:,}",
                 f"{model.training.total_seconds:,.0f}",
             )
 
