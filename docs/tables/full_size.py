@@ -38,9 +38,10 @@ def details(measured: Measurements) -> Iterator[Line]:
     yield "Defense, epochs", "Precision", "PGD", "Worst case at 0.02", "Transfer", "Cosine"
     released = {label: measured.models(label, "cifar10") for label in RESNETS}
     for name, models in (ensembles(measured) | released).items():
+        training = models[0].training
         yield (
             name,
-            "" if name in released else str(models[0].changed.get("train.precision", "float32")),
+            str(training.recipe["precision"]) if training else "",
             percent(measured.results(models, "pgd")),
             percent(measured.results(models, images=IMAGES, eps=0.02)),
             *diversity(measured, models),
