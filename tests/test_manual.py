@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.studies.study import read_study
 from defenses import DEFENSES
 from docs.tables.measurements import Measurements
 from docs.tables.pages import ROOT, rewritten_pages
@@ -22,6 +23,16 @@ def test_every_defense_has_a_committed_worst_case_or_the_results_say_that_it_lac
     said = re.search(rf"Not yet measured on {name}: (.*?)\.", RESULTS.read_text("utf-8"), re.DOTALL)
     lacking = [each for each in DEFENSES if not measured.results(measured.models(each, dataset))]
     assert lacking == re.findall(r"`(.*?)`", said[1] if said else "")
+
+
+def test_the_recipe_from_scratch_is_the_measured_one_without_the_released_weights():
+    measured, from_scratch = (
+        read_study(ROOT / f"results/{name}.toml").model_dump(
+            exclude={"title", "description", "variant"}
+        )
+        for name in ("recipe", "recipe-from-scratch")
+    )
+    assert from_scratch == measured | {"init": (), "epochs": None}
 
 
 def test_the_committed_weights_answer_as_the_ensemble_that_we_trained(cli, real_data, no_report):
