@@ -32,6 +32,7 @@ FULL_SIZE_CLAIMS = [
     ("Hybrid beats plain noise", HYBRID, "gaussian-noise"),
     ("The authors' code beats plain noise", "fdt-released", "gaussian-noise"),
     ("The authors' code beats N-FGSM", "fdt-released", "n-fgsm"),
+    ("Our recipe beats five epochs of N-FGSM", "our recipe", "n-fgsm"),
 ]
 
 
@@ -48,7 +49,8 @@ def claims(measured: Measurements) -> Iterator[Line]:
 
 def full_size_claims(measured: Measurements) -> Iterator[Line]:
     yield "Claim", "Gap", "Verdict"
-    rungs = {model.label: [model] for model in measured.studied("ladder")}
+    fine_tuned = (*measured.studied("ladder"), *measured.studied("recipe"))
+    rungs = {model.label: [model] for model in fine_tuned}
     for claim, first, second in FULL_SIZE_CLAIMS:
         gap = _gap(measured, rungs.get(first, []), rungs.get(second, []), WORST_CASE, IMAGES)
         yield claim, f"{first} − {second}", _verdict(gap)

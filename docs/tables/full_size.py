@@ -9,7 +9,7 @@ from reports.records import CLEAN, Model
 from reports.sections.studies.published import published_tables
 
 IMAGES = 1000
-STUDIES = ("from-scratch", "ladder")
+STUDIES = ("from-scratch", "ladder", "recipe")
 
 
 def ensembles(measured: Measurements) -> dict[str, list[Model]]:
