@@ -114,6 +114,10 @@ class BlockResults:
         found = map(self._conditions.get, self._ids(entry, measure))
         return next(filter(None, found), None)
 
+    def is_curve(self, measure: Measure) -> bool:
+        conditions = (self.condition(entry, measure) for entry in self.entries)
+        return any(condition.first.distances for condition in conditions if condition)
+
     def matrices(self, entry: StudyEntry, measure: Measure) -> list[TransferMatrix]:
         return [self._matrices[id_] for id_ in self._ids(entry, measure) if id_ in self._matrices]
 

@@ -10,6 +10,7 @@ from reports.sections.cells import SEEDS_NOTE, count_cell
 from reports.sections.studies.block_results import BlockResults, about_measure, threat
 
 TIME = "seconds per epoch"
+CURVE_NOTE = "The report draws the curve, which gives an accuracy at every budget."
 TIME_NOTE = "Time is for all members, with what they need first, such as a surrogate, on {}."
 
 
@@ -18,6 +19,7 @@ def accuracy_table(name: str, study: StudyRecord, block: BlockResults) -> Table:
     lines = [best_in_bold([block.accuracy(e, m) for e in block.entries]) for m in measures]
     notes = [f"Models: {block.shared}."] * bool(block.shared)
     notes += [SEEDS_NOTE] * any(cell.spread for line in lines for cell in line)
+    notes += [CURVE_NOTE] * any(map(block.is_curve, block.measures))
     if study.timing:
         lines.append([block.seconds_per_epoch(entry) for entry in block.entries])
         if hardware := sorted({model.provenance.hardware for model in block.models}):
@@ -51,12 +53,14 @@ def accuracy_table(name: str, study: StudyRecord, block: BlockResults) -> Table:
 
 
 def accuracies(block: BlockResults) -> list[Measure]:
-    """Without the worst case of one attack, which is that attack's own row again."""
+    """Without a curve, which has no one accuracy, or the worst case of one attack, which is that
+    attack's own row again."""
     rows = {(m.attack, m.eps, m.norm, m.images) for m in block.measures}
     return [
         m
         for m in block.measures
         if m.method != TRANSFER_MATRIX
+        and not block.is_curve(m)
         and not (m.method == WORST_CASE and (m.detail, m.eps, m.norm, m.images) in rows)
     ]
 

@@ -90,3 +90,15 @@ def test_all_fourteen_are_written_whole(cli):
             assert all(cells) or heading.endswith(("ε", "remark", "Caveats")), (name, heading)
         assert "not comparable" in table(f"{name}-published")[1][-1]
     assert "results are missing" not in Path("runs/report/index.html").read_text("utf-8")
+
+
+def test_a_curve_is_drawn_and_never_tabled_as_an_accuracy_of_zero(cli):
+    Path("linear.py").write_text(LINEAR)
+    Path("s.toml").write_text(
+        'preset = "smoke"\nattack = ["fgsm", "curve"]\n[[variant]]\nmodel = "linear.py:make"'
+    )
+    cli("run s.toml")
+    assert {row[0] for row in table("s")[1:]} == {"clean", "fgsm"}
+    page = Path("runs/report/index.html").read_text("utf-8")
+    assert "The report draws the curve" in page
+    assert "Accuracy at every budget" in page
