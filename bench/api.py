@@ -19,9 +19,9 @@ from bench.errors import InputError
 from bench.models.classifier import handing_back
 from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
+from bench.plan.runs import OTHER_CODE, find_run, is_label, stored_weights
 from bench.running.execute import Outcome
 from bench.store.cache import Store
-from bench.store.runs import OTHER_CODE, find_run, is_label, stored_weights
 from bench.studies.planning import Planner
 from bench.studies.study import Study, frontier_study
 from defenses.defense import Defense

@@ -100,7 +100,7 @@ def conform(
     settings: Settings = None,
 ) -> None:
     """Check in seconds that a defense trains, repeats, resumes and stays on the device."""
-    from bench.plugins.conformance import check_defense
+    from bench.preflight.conformance import check_defense
 
     failed = []
     for check in check_defense(defense, members, assignments(settings, "--set")):

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from bench.config.request import EvalRequest, Placement, TrainRequest
 from bench.pipeline import Pipeline
-from bench.running.dry_run import print_plan
+from bench.preflight.dry_run import print_plan
 from bench.store.reading import read_stores
 from bench.studies.planning import Planner
 from bench.studies.study import Study

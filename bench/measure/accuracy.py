@@ -19,8 +19,8 @@ from bench.measure.contract import RecordedMeasurement
 from bench.measure.outcomes import NO_GRADIENT, SAMPLES_KEPT, AttackUnit, CleanUnit
 from bench.measure.protocol import Protocol
 from bench.measure.scoring import expected_accuracies
+from bench.measure.spec import EnsembleSpec
 from bench.measure.weights import TrainedWeights
-from bench.plan.spec import EnsembleSpec
 from bench.plugins.methods import Method
 from bench.store.cache import Store, write_arrays
 from bench.train.ensemble_units import vanilla_member

@@ -12,12 +12,15 @@ from torch import Tensor, nn
 
 from attacks.contract import Finding
 from bench.data import load
+from bench.devices.memory import keep_freed_memory
+from bench.devices.precision import full_float32
+from bench.devices.provenance import provenance
+from bench.devices.seeding import seeded
 from bench.errors import BenchError
 from bench.measure.scoring import Behaviour, Scorer
+from bench.measure.spec import EnsembleSpec
 from bench.models.tuning import forward_operations, is_built_in
-from bench.plan.spec import EnsembleSpec
 from bench.plugins.registry import Origin
-from bench.running.devices import full_float32, keep_freed_memory, provenance, seeded
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bench.measure.chunked import ChunkedUnit, UnitNotes
-from bench.plan.spec import EnsembleSpec, extended, raised_versions
+from bench.measure.spec import EnsembleSpec, extended, raised_versions
 from bench.plugins.methods import Method
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order

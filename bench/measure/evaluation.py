@@ -8,8 +8,8 @@ from bench.measure.accuracy import Accuracy
 from bench.measure.contract import Measurement, RecordedMeasurement
 from bench.measure.probe import Probing
 from bench.measure.protocol import Protocol
+from bench.measure.spec import EnsembleSpec
 from bench.measure.transfer import MemberTransfer
-from bench.plan.spec import EnsembleSpec
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order
 from reports.records.collection import Collection

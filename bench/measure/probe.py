@@ -10,7 +10,7 @@ from attacks.probe import probe
 from bench.measure.chunked import ChunkedUnit, Columns, Work
 from bench.measure.contract import Measurement, model_path, stored_model
 from bench.measure.protocol import Protocol
-from bench.plan.spec import EnsembleSpec
+from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store
 from bench.store.units import Unit
 from reports.records.collection import Collection

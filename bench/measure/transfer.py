@@ -15,7 +15,7 @@ from bench.measure.chunked import ChunkedUnit, Columns, Work
 from bench.measure.contract import RecordedMeasurement
 from bench.measure.outcomes import CleanUnit
 from bench.measure.protocol import Protocol
-from bench.plan.spec import EnsembleSpec
+from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store
 from bench.store.units import Unit
 from reports import records

@@ -18,10 +18,10 @@ from torch.jit._fuser import optimized_execution
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from bench.devices.seeding import seeded
 from bench.models.classifier import reachable_modules
 from bench.plugins.files import is_users
 from bench.plugins.identity import identify
-from bench.running.devices import seeded
 from bench.store.cache import tensor_digest
 from reports.records.sealed import digest
 

@@ -11,9 +11,7 @@ from bench.config.request import MAX_MEMBERS, EvalRequest
 from bench.data import ModelInput, load
 from bench.data.labels import readable
 from bench.errors import InputError
-from bench.measure.evaluation import Evaluation
-from bench.models.architecture import REGISTRY, Architecture
-from bench.models.external import (
+from bench.foreign.external import (
     CPU,
     ExternalWeights,
     Loading,
@@ -23,10 +21,12 @@ from bench.models.external import (
     locate,
     sample_of,
 )
+from bench.measure.evaluation import Evaluation
+from bench.models.architecture import REGISTRY, Architecture
 from bench.models.weight_files import split_key
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
+from bench.plan.runs import OTHER_CODE, find_run, is_label, stored_weights
 from bench.store.cache import Store
-from bench.store.runs import OTHER_CODE, find_run, is_label, stored_weights
 from reports.records import Model
 
 EXTERNAL = "external"

@@ -11,8 +11,8 @@ from bench.config.settings import SettingLayers
 from bench.data import DataSource, ModelInput, describe, pin, read_class_map
 from bench.measure.evaluation import MEASUREMENTS, Evaluation
 from bench.measure.protocol import Protocol
+from bench.measure.spec import EnsembleSpec
 from bench.models.architecture import Architecture
-from bench.plan.spec import EnsembleSpec
 from bench.train.train_unit import TrainingSetup
 from defenses.recipe import Recipe
 from reports.records import StoredFinding

@@ -9,11 +9,11 @@ from bench.config.presets import Preset
 from bench.config.request import TrainRequest, refuse_too_many
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
+from bench.measure.spec import tell_apart
 from bench.measure.weights import TrainedWeights
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
 from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
-from bench.plan.spec import tell_apart
 from bench.plugins.methods import Method, resolve_defense, unique
 from bench.plugins.spelling import spelling_flags
 from bench.train.ensemble_units import ensemble_units, try_a_step

@@ -5,8 +5,6 @@ import inspect
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +12,7 @@ from attacks.builtin import ATTACKS
 from attacks.contract import Attack
 from bench.config import names
 from bench.config.settings import SettingLayers, as_json, file_digests
+from bench.devices.provenance import library_version
 from bench.errors import InputError
 from bench.plugins.registry import Origin, Registry
 from defenses import DEFENSES
@@ -31,8 +30,6 @@ REGISTRIES: dict[type, Registry] = {
     Defense: Registry("defense", "fdt_bench.defenses", DEFENSES),
     Attack: Registry("attack", "fdt_bench.attacks", ATTACKS),
 }
-
-library_version = cache(version)
 
 
 @dataclass(frozen=True)

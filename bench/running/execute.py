@@ -10,10 +10,10 @@ import torch
 
 from bench.config import names
 from bench.config.request import Placement, refuse_too_many
+from bench.devices.choice import find_device
 from bench.errors import BenchError, InputError
 from bench.measure.contract import model_path
 from bench.measure.evaluation import Evaluation
-from bench.running.devices import find_device
 from bench.running.launcher import InProcess, Launcher, UnitEnd
 from bench.running.progress import Reporter
 from bench.running.slurm import Slurm

@@ -11,8 +11,8 @@ from typing import ClassVar, Protocol
 
 import torch
 
+from bench.devices.provenance import describe_device
 from bench.errors import BenchError, exits_as_errors
-from bench.running.devices import describe_device
 from bench.running.progress import Reporter
 from bench.store.cache import Store
 from bench.store.units import Context, Unit

@@ -16,9 +16,9 @@ import cloudpickle
 import torch
 from pydantic import BaseModel
 
+from bench.devices.choice import try_kernel
 from bench.errors import InputError, exits_as_errors
 from bench.plugins.files import MODULE_PREFIX, load_module
-from bench.running.devices import try_kernel
 from bench.running.launcher import UnitEnd, attempt
 from bench.running.progress import Reporter
 from bench.store.cache import Store

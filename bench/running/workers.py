@@ -15,8 +15,8 @@ from typing import IO, BinaryIO, NoReturn, cast
 import psutil
 import torch
 
+from bench.devices.provenance import describe_device
 from bench.errors import InputError
-from bench.running.devices import describe_device
 from bench.running.launcher import Backlog, Ends, InProcess, UnitEnd
 from bench.running.progress import Reporter
 from bench.running.remote import Event, PickledUnits, RemoteBatch

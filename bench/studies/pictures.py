@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.devices.seeding import seeded
 from bench.measure.contract import Measurement
-from bench.plan.spec import EnsembleSpec
-from bench.running.devices import seeded
+from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store, write_arrays
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float

@@ -11,10 +11,10 @@ from bench.config.settings import SettingLayers
 from bench.data import DataFacts
 from bench.errors import BenchError, InputError
 from bench.measure.evaluation import Evaluation
+from bench.measure.spec import tell_apart
 from bench.models import hubs
 from bench.pipeline import Pipeline
 from bench.plan.resolved import ResolvedRequest
-from bench.plan.spec import tell_apart
 from bench.plugins.methods import resolve_defense
 from bench.running.execute import Outcome
 from bench.studies.frontier import choose, tries_of

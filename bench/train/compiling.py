@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from bench.devices.seeding import seeded
 from bench.models.tuning import forward_operations
-from bench.running.devices import seeded
 from bench.store.units import LONG_STEPS
 from bench.train.loop import Trainer
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from bench.config.settings import SettingLayers, as_json, is_file_name
+from bench.devices.seeding import seeded
 from bench.errors import BenchError, InputError
 from bench.models.architecture import Architecture, check_classifier
 from bench.models.checkpoints import GivenWeights
 from bench.plugins.methods import Method, resolve
-from bench.running.devices import seeded
 from bench.store.cache import Store
 from bench.train.loop import Trainer, TrainerConfig
 from bench.train.monitor import Monitor

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from attacks.combiners import Combiner
+from bench.devices.memory import PeakMemory, keep_freed_memory
+from bench.devices.seeding import seeded
 from bench.errors import BenchError, InputError
-from bench.running.devices import PeakMemory, keep_freed_memory, seeded
 from bench.train.batches import Draw, augment, draw_epoch, rows_on, to_float
 from defenses.defense import Defense, overridden
 from defenses.inputs import Batch, Epoch, Task, TrainingSet

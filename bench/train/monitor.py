@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from attacks.combiners import Combiner, as_combiner
 from attacks.geometry import jitter, sign_ascent
 from bench.data import DataSource, load
-from bench.running.devices import full_float32, seeded
+from bench.devices.precision import full_float32
+from bench.devices.seeding import seeded
 from bench.train.batches import to_float
 from bench.train.loop import Trainer, predicting_modules
 from defenses.gradients import evaluating

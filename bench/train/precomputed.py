@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from bench.config.settings import as_json
+from bench.devices.seeding import seeded
+from bench.devices.timing import stopwatch
 from bench.errors import BenchError
 from bench.models.tuning import tuned_for_attacks
-from bench.running.devices import seeded, stopwatch
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float

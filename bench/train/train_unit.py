@@ -12,13 +12,15 @@ from torch import Tensor, nn
 
 from bench.config.settings import as_json
 from bench.data import DataFacts, DataSource, choose_images, load
+from bench.devices.provenance import provenance
+from bench.devices.seeding import seeded
+from bench.devices.timing import stopwatch
 from bench.errors import BenchError
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
 from bench.models.ensemble import Member
 from bench.plugins.methods import Method
 from bench.plugins.registry import Origin
-from bench.running.devices import provenance, seeded, stopwatch
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.batches import rows_on

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench.running.devices import find_device, provenance
+from bench.devices.choice import find_device
+from bench.devices.provenance import provenance
 
 RECORDS = Path(__file__).parent / "records"
 measured = {}

@@ -12,9 +12,10 @@ from pyautoattack import AutoAttack
 
 import bench
 from attacks.geometry import RandomStreams
+from bench.devices.precision import full_float32
+from bench.devices.timing import stopwatch
 from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
-from bench.running.devices import full_float32, stopwatch
 from defenses.recipe import derive_seed
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import bench
-from bench.running.devices import stopwatch
+from bench.devices.timing import stopwatch
 from bench.store.reading import read_stores
 from tests.benchmarks import stock
 from tests.benchmarks.profiling import seconds_by_stage

@@ -26,9 +26,9 @@ from attacks.contract import Problem
 from attacks.geometry import norms
 from attacks.target import Target
 from bench.data.named import read_digits
+from bench.devices.memory import keep_freed_memory
 from bench.measure.protocol import SUITES
 from bench.models.tuning import tuned_for_attacks
-from bench.running.devices import keep_freed_memory
 from defenses import DEFENSES
 from defenses.recipe import derive_seed
 from tests.attacks.checkpoints import cifar_images, cnn_a, load_members

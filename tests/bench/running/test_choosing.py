@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from bench.config.request import Placement
+from bench.devices import choice
 from bench.errors import InputError
-from bench.running import devices
 from bench.running.execute import choose_launcher
 from bench.running.launcher import InProcess
 
@@ -11,7 +11,7 @@ from bench.running.launcher import InProcess
 @pytest.fixture
 def three_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr(devices, "try_kernel", lambda device: None)
+    monkeypatch.setattr(choice, "try_kernel", lambda device: None)
 
 
 @pytest.mark.parametrize(

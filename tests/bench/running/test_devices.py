@@ -11,9 +11,10 @@ import pytest
 import torch
 from filelock import Timeout
 
+from bench.devices.choice import find_device
+from bench.devices.precision import full_float32
 from bench.errors import InputError
 from bench.running import workers
-from bench.running.devices import find_device, full_float32
 from bench.running.launcher import UnitEnd
 from bench.store import locks, units
 from bench.store.cache import Store

@@ -8,8 +8,8 @@ from attacks.builtin import ATTACKS
 from bench.config.request import Placement, TrainRequest
 from bench.measure.outcomes import AttackUnit
 from bench.pipeline import Pipeline
-from bench.running import dry_run, estimate
-from bench.running.dry_run import side_by_side
+from bench.preflight import dry_run, estimate
+from bench.preflight.dry_run import side_by_side
 from tests.bench.running.toys import Toy
 from tests.bench.support import plan, run
 

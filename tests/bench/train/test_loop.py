@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torchvision.transforms import functional as transforms
 
 import bench
-from bench.plugins.conformance import step_on_meta
+from bench.preflight.conformance import step_on_meta
 from bench.store.cache import Store
 from bench.train import compiling
 from bench.train.batches import augment, batch_sizes, draw_epoch

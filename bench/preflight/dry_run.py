@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
+from bench.devices.provenance import describe_device
 from bench.measure.evaluation import Evaluation
 from bench.pipeline import Pipeline
-from bench.running.devices import describe_device
-from bench.running.estimate import Estimator
+from bench.preflight.estimate import Estimator
 from bench.running.execute import all_units, pending_units
 from bench.running.progress import duration
 from bench.running.workers import Workers

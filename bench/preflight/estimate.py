@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from attacks.contract import Problem
 from attacks.target import Target
+from bench.devices.precision import full_float32
+from bench.devices.seeding import seeded
+from bench.devices.timing import stopwatch
 from bench.measure.chunked import ChunkedUnit, chunk_size
 from bench.measure.outcomes import AttackUnit
 from bench.measure.scoring import attacked_form
 from bench.measure.transfer import MatrixUnit
 from bench.measure.weights import TrainedWeights
-from bench.running.devices import full_float32, seeded, stopwatch
 from bench.store.cache import Store
 from bench.store.units import Unit
 from bench.train.batches import to_float

@@ -12,9 +12,11 @@ from torch import Tensor, nn
 
 from attacks.combiners import COMBINERS, Combiner
 from bench.data import DataFacts, Dataset, ModelInput
+from bench.devices.seeding import seeded
 from bench.errors import BenchError, InputError
+from bench.foreign import programs
 from bench.measure.weights import Weights
-from bench.models import hubs, programs
+from bench.models import hubs
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import Checkpoint
 from bench.models.classifier import Classifier, adapt, attack_straight_through, borrow
@@ -24,7 +26,6 @@ from bench.models.hubs import Pretrained
 from bench.models.weight_files import read_file, split_key
 from bench.plugins import files as plugin_files
 from bench.plugins.identity import identify
-from bench.running.devices import seeded
 from bench.store.cache import Store, tensor_digest
 from bench.train.batches import to_float
 from reports.records import Prediction, StoredFinding

@@ -1,0 +1,1 @@
+"""The machine that does the work: its device, seeds, precision, time and memory."""

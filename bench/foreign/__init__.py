@@ -1,0 +1,1 @@
+"""Other people's models: files, hub names, exported programs and Python objects."""
