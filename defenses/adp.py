@@ -69,10 +69,21 @@ class AdpAt(Adp):
 
     def loss(self, members: Sequence[nn.Module], batch: Batch) -> Tensor:
         eps = self.eps * batch.faded_in(self.fade_in)
-        adversarial = pgd(members, batch.x, batch.y, eps=eps, steps=self.steps, eval_mode=False)
+        adversarial = pgd(
+            members,
+            batch.x,
+            batch.y,
+            eps=eps,
+            steps=self.steps,
+            step_size=self.step_size(eps),
+            eval_mode=False,
+        )
         clean = super().loss(members, batch)
         logits = torch.stack([member(adversarial) for member in members])
         return clean + self.adversarial_loss(logits, batch.y)
+
+    def step_size(self, eps: float) -> float:
+        return 2.5 * eps / self.steps
 
     def adversarial_loss(self, logits: Tensor, y: Tensor) -> Tensor:
         """The loss on the PGD images, from the members' M×N×k `logits` and the labels `y`."""

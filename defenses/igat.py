@@ -24,12 +24,18 @@ class Igat(AdpAt):
   author = {Deng, Yian and Mu, Tingting},
   booktitle = {Advances in Neural Information Processing Systems},
   year = {2023}}"""
+    version: ClassVar[int] = 2
 
     steps: Count = 20
+    """Its sign steps, of eps/4 as published; fewer than ten steps are 2.5·eps/steps long."""
     assigned_weight: NonNegative = 5.0
     """The weight of A, the cross-entropy of one member that is drawn for each image."""
     confidence_weight: NonNegative = 10.0
     """The weight of R, which lowers each member's confidence in its likeliest wrong class."""
+
+    def step_size(self, eps: float) -> float:
+        # Fewer than ten of the published steps would search less far than `adp-at` does.
+        return 2.5 * eps / min(self.steps, 10)
 
     def adversarial_loss(self, logits: Tensor, y: Tensor) -> Tensor:
         true_class = F.one_hot(y, logits.shape[-1]).bool()

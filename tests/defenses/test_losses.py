@@ -215,7 +215,7 @@ def pgd_by_hand(twins, batch, steps):
             twin.probabilities(near)[range(IMAGES), y, None] * twin.gradient(near, y)
             for twin in twins
         )
-        near = box(near + 2.5 * eps / steps * np.sign(gradient), x, eps)
+        near = box(near + 2 / 255 * np.sign(gradient), x, eps)
     return near
 
 
