@@ -1,6 +1,14 @@
 """Datasets: the named ones and users' own, read into one form."""
 
-from bench.data.dataset import DataFacts, Dataset, DataSource, ModelInput, Resizing, choose_images
+from bench.data.dataset import (
+    DataFacts,
+    Dataset,
+    DataSource,
+    ModelInput,
+    ModelTransform,
+    Resizing,
+    choose_images,
+)
 from bench.data.labels import read_class_map
 from bench.data.loading import describe, load, pin
 from bench.data.named import catalogue
@@ -10,6 +18,7 @@ __all__ = [
     "DataSource",
     "Dataset",
     "ModelInput",
+    "ModelTransform",
     "Resizing",
     "catalogue",
     "choose_images",

@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bench.config import names
-from bench.data.dataset import Contents, Indices, Pixels, Resizing, Sampling, Size, choose_images
+from bench.data.dataset import (
+    AnyResizing,
+    Contents,
+    Indices,
+    Pixels,
+    Sampling,
+    Size,
+    choose_images,
+)
 from bench.data.images import (
     GREY_MODES,
     as_pixels,
@@ -178,7 +186,7 @@ def read_pair(given: Any) -> Contents | None:
 
 
 def read_examples(
-    given: Any, count: int | None, resizing: Resizing | None, *, crop: bool
+    given: Any, count: int | None, resizing: AnyResizing | None, *, crop: bool
 ) -> Sample:
     """A torch `Dataset` or `DataLoader`, of which only `count` images are asked for.
 
@@ -281,7 +289,7 @@ def _describe(value: Any) -> str:
     return type(value).__name__ + shape
 
 
-def _stacked(pictures: Sequence[Any], resizing: Resizing | None, crop: bool) -> Pixels:
+def _stacked(pictures: Sequence[Any], resizing: AnyResizing | None, crop: bool) -> Pixels:
     if all(isinstance(picture, Image.Image) for picture in pictures):
         channels = 1 if all(picture.mode in GREY_MODES for picture in pictures) else 3
         parts = [decode(picture, channels, resizing, _GIVEN)[np.newaxis] for picture in pictures]

@@ -1,13 +1,14 @@
 """What is asked for, what a run gets, and the fixed choice of its images."""
 
 import zipfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from bench.errors import InputError
 
@@ -50,6 +51,24 @@ class Resizing:
 
 
 @dataclass(frozen=True)
+class ModelTransform:
+    """A pretrained model's own way to bring an image to its size, run by its own library.
+
+    Attributes:
+        description: Identifies what it does, in fingerprints and comparisons.
+        size: The height and width that it gives.
+        apply: From an 8-bit grey or RGB image to another, with no normalisation. Can be pickled.
+    """
+
+    description: str
+    size: Size
+    apply: Callable[[Image.Image], Image.Image] = field(compare=False, repr=False)
+
+
+AnyResizing = Resizing | ModelTransform
+
+
+@dataclass(frozen=True)
 class ModelInput:
     """What a given model expects of its data.
 
@@ -65,7 +84,7 @@ class ModelInput:
 
     outputs: int
     class_names: tuple[tuple[str, ...], ...] = ()
-    resizing: Resizing | None = None
+    resizing: AnyResizing | None = None
     channels: int | None = None
 
 
@@ -97,7 +116,7 @@ class DataSource:
     fingerprint: str | None = None
 
     @property
-    def resizing(self) -> Resizing | None:
+    def resizing(self) -> AnyResizing | None:
         if self.resize:
             return Resizing(self.resize, self.image_size or (self.resize, self.resize))
         if self.image_size:

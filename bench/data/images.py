@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bench.data.dataset import File, Pixels, Resizing
+from bench.data.dataset import AnyResizing, File, ModelTransform, Pixels
 from bench.errors import InputError
 
 GIB = 2**30
@@ -97,9 +97,11 @@ def without_opaque_alpha(*splits: Pixels) -> list[Pixels]:
     return list(splits)
 
 
-def resized(pixels: Pixels, resizing: Resizing | None) -> Pixels:
+def resized(pixels: Pixels, resizing: AnyResizing | None) -> Pixels:
     if resizing is None:
         return pixels
+    if isinstance(resizing, ModelTransform):  # The libraries take whole pictures, as bytes.
+        return np.stack([_transformed(image, resizing) for image in pixels])
     result = np.empty((*pixels.shape[:2], *resizing.size), pixels.dtype)
     for plane in np.ndindex(pixels.shape[:2]):
         result[plane] = np.asarray(resized_image(Image.fromarray(pixels[plane]), resizing))
@@ -107,7 +109,15 @@ def resized(pixels: Pixels, resizing: Resizing | None) -> Pixels:
     return result if pixels.dtype == np.uint8 else result.clip(0, 1)
 
 
-def resized_image(image: Image.Image, resizing: Resizing) -> Image.Image:
+def _transformed(image: Pixels, transform: ModelTransform) -> Pixels:
+    planes = image if image.dtype == np.uint8 else np.rint(image * 255).astype(np.uint8)
+    picture = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
+    return decode(picture, len(planes), transform, "an array").copy()
+
+
+def resized_image(image: Image.Image, resizing: AnyResizing) -> Image.Image:
+    if isinstance(resizing, ModelTransform):
+        return resizing.apply(image)
     if isinstance(shorter := resizing.resize, int):
         width, height = (int(shorter * side / min(image.size)) for side in image.size)
     else:
@@ -145,7 +155,7 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) and not is_hidden(name)
 
 
-def decode_files(files: Sequence[File], resizing: Resizing | None, where: object) -> Pixels:
+def decode_files(files: Sequence[File], resizing: AnyResizing | None, where: object) -> Pixels:
     """With one channel if every file is grey, and otherwise with three."""
     with _opened(files[0]) as first:
         plane_bytes = len(files) * math.prod(resizing.size if resizing else first.size)
@@ -165,7 +175,9 @@ def decode_files(files: Sequence[File], resizing: Resizing | None, where: object
     return pixels
 
 
-def decode(image: Image.Image, channels: int, resizing: Resizing | None, where: object) -> Pixels:
+def decode(
+    image: Image.Image, channels: int, resizing: AnyResizing | None, where: object
+) -> Pixels:
     if image.mode in ("I", "F"):
         raise InputError(f"The scale of the pixels in {where} is unclear. Save it with 8 bits.")
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255

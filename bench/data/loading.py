@@ -12,6 +12,7 @@ import numpy as np
 from bench.config import names
 from bench.data import arrays, folders, images
 from bench.data.dataset import (
+    AnyResizing,
     Contents,
     DataFacts,
     Dataset,
@@ -40,7 +41,7 @@ class _Reading:
 
     location: Location
     split: Split
-    resizing: Resizing | None
+    resizing: AnyResizing | None
     crop: bool  # whether arrays that already have the size are scaled and cropped all the same
     test_only: bool
     count: int | None
@@ -203,7 +204,7 @@ def _whole(contents: Contents, reading: _Reading) -> Dataset:
     return Dataset(facts, *splits, *statistics, *choose_images(y_test, len(y_test)), True)
 
 
-def _both_splits(contents: Contents, resizing: Resizing | None, where: object) -> list[Pixels]:
+def _both_splits(contents: Contents, resizing: AnyResizing | None, where: object) -> list[Pixels]:
     train, test = contents.x_train, contents.x_test
     if isinstance(train, list) or isinstance(test, list):
         return np.split(images.decode_files([*train, *test], resizing, where), [len(train)])
@@ -254,7 +255,7 @@ def _attacked_only(contents: Contents, reading: _Reading) -> Dataset:
         if resizing:
             images.check_size(len(rows) * test[0, :, 0, 0].nbytes * math.prod(resizing.size), where)
         (x,) = images.without_opaque_alpha(images.resized(test[rows], resizing))
-    how = np.array(repr(resizing and astuple(resizing)).encode())
+    how = np.array(repr(astuple(resizing) if isinstance(resizing, Resizing) else resizing).encode())
     facts = replace(
         facts_of(name, shape, contents.class_names, 0, len(labels)),
         shape=x.shape[1:],
