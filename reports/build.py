@@ -27,6 +27,7 @@ from reports.sections import (
     cost,
     diversity,
     gallery,
+    profiles,
     provenance,
     ranking,
     warnings,
@@ -53,6 +54,7 @@ def write_report(
         warnings.section(scopes, collection.damaged),
         accuracy.section(scopes),
         budgets.section(scopes),
+        profiles.section(scopes),
         classes.section(scopes),
         diversity.section(scopes),
         cost.section(scopes),
@@ -112,7 +114,7 @@ def _chosen_records(collection: Collection, scopes: Sequence[Scope]) -> Collecti
         collection.stores,
         {model.id: model for scope in scopes for series in scope.series for model in series.models},
         [result for result in collection.results if result.id in ids],
-        [matrix for scope in scopes for found in scope.matrices.values() for matrix in found],
+        [profile for scope in scopes for profile in scope.all_profiles],
     )
 
 

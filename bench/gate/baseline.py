@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from bench.config import names
 from bench.errors import InputError
 from bench.store.history import History
-from reports.records import CLEAN, TRANSFER_MATRIX, Model, Result, Settings, TransferMatrix
+from reports.records import CLEAN, Model, Profile, Result, Settings
 from reports.records.collection import Collection
 from reports.records.sealed import digest, write_bytes
 from reports.text import NORMS, assignments, budget, flattened
@@ -153,9 +153,11 @@ def gated_models(collection: Collection) -> list[FoundModel]:
     for result in sorted(collection.results, key=history.last_measured, reverse=True):
         if history.is_current(result):
             scores[result.model].append(_accuracy(result))
-    for matrix in filter(history.is_current, collection.matrices):
-        rate = matrix.rate_between_members
-        scores[matrix.model].append(_score(matrix, rate, attack=TRANSFER_MATRIX))
+    for profile in sorted(collection.profiles, key=history.last_measured, reverse=True):
+        for line in profile.headlines if history.is_current(profile) else ():
+            what = line.model_dump(include={"attack", "eps", "norm"})
+            revision = profile.revision if line.is_accuracy else None
+            scores[profile.model].append(_score(profile, line.share, revision=revision, **what))
     entries: dict[object, FoundModel] = {}
     for model in sorted(collection.models.values(), key=history.last_measured, reverse=True):
         own = scores[model.id] if history.is_current(model) else []
@@ -202,7 +204,7 @@ def _accuracy(result: Result) -> Score:
     )
 
 
-def _score(record: Result | TransferMatrix, share: float, **more: object) -> Score:
+def _score(record: Result | Profile, share: float, **more: object) -> Score:
     asked = record.model_dump(include={"eps", "norm", "settings"})
     percent = round(100 * share, DIGITS)
     return Score.model_validate(asked | more | {"percent": percent, "images": record.images})

@@ -15,7 +15,7 @@ from attacks.contract import Attack
 from attacks.findings import unconverged
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit, Columns, UnitNotes
-from bench.measure.contract import RecordedMeasurement
+from bench.measure.contract import Measurement
 from bench.measure.outcomes import NO_GRADIENT, SAMPLES_KEPT, AttackUnit, CleanUnit
 from bench.measure.protocol import Protocol
 from bench.measure.scoring import expected_accuracies
@@ -26,16 +26,17 @@ from bench.store.cache import Store, write_arrays
 from bench.train.ensemble_units import vanilla_member
 from reports import records
 from reports.records import Result, Settings, StoredFinding
-from reports.records.sealed import digest, write_sealed
+from reports.records.sealed import write_sealed
 
 FEWEST_IMAGES = 20
 CHANCE_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
-class Accuracy(RecordedMeasurement):
+class Accuracy(Measurement):
     """Clean accuracy with no attacks, an attack's with one, and the worst case with a suite."""
 
+    record_type = Result
     name: ClassVar[str] = records.CLEAN
 
     spec: EnsembleSpec
@@ -80,18 +81,17 @@ class Accuracy(RecordedMeasurement):
         return [unit.method for unit in self.attacks]
 
     @property
-    def typed(self) -> str:
+    def cli_name(self) -> str:
         return self.suite_name or ",".join(m.origin.typed for m in self.methods) or self.name
 
     @property
     def units(self) -> Sequence[ChunkedUnit]:
         return [self.clean, *self.attacks]
 
-    @cached_property
-    def key(self) -> str:
+    def identity(self) -> object:
         # Not the units' keys: a suite is the same whether it ran as a cascade or in full.
         attacks = [[unit.method.identity, [e.key for e in unit.held_out]] for unit in self.attacks]
-        return digest([self.clean.key, attacks])
+        return [self.clean.key, attacks]
 
     @cached_property
     def names(self) -> list[str]:
@@ -101,7 +101,7 @@ class Accuracy(RecordedMeasurement):
         ]
 
     @cached_property
-    def asked(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Any]:
         methods = self.methods
         shortened = any(method.build().shortened for method in methods)
         settings: Settings = {}
@@ -237,8 +237,8 @@ def _attack_unit(
             f"{spec.facts.name} were read. Choose another attack."
         )
     held_out = tuple(
-        TrainedWeights(
-            tuple(vanilla_member(spec.held_out, "held-out", i) for i in range(end - size, end))
+        TrainedWeights.of(
+            [vanilla_member(spec.held_out, "held-out", i) for i in range(end - size, end)]
         )
         for size, end in zip(sizes, accumulate(sizes), strict=True)
     )

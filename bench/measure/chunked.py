@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import BaseModel
@@ -56,13 +56,13 @@ class AttackedImages:
 
 
 class UnitNotes(BaseModel):
-    """What is stored beside a unit's columns."""
+    """The facts that are stored beside a unit's columns."""
 
     weights: str
     provenance: Provenance
     seconds: float = 0.0
     passes: int | None = None
-    """An attack's; the first release did not count them."""
+    """How many passes an attack made, if they were counted."""
     flags: list[StoredFinding] = []
     measures: dict[str, float] = {}
     behaviour: Behaviour | None = None
@@ -75,7 +75,7 @@ class UnitNotes(BaseModel):
 
 @dataclass(frozen=True)
 class Work:
-    """What a running unit has at hand."""
+    """The model, images and notes of a running unit."""
 
     context: Context
     scorer: Scorer
@@ -88,11 +88,26 @@ class Work:
 
 @dataclass(frozen=True, eq=False)
 class ChunkedUnit(Unit):
+    """A subclass gives its `name`, `begin` and `do_chunk`, and `parameters` if it has settings."""
+
     kind: ClassVar[str] = "outcomes"
+    name: ClassVar[str]
+    """The word that stands for this kind of unit in keys."""
+    version: ClassVar[int] = 1
+    """Raise it when the same parameters would give other columns."""
 
     spec: EnsembleSpec
     count: int
     """How many images it covers."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} of {self.spec.title}"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The settings that decide the columns, as JSON data. Only `eps` must cost no time."""
+        return {}
 
     @property
     def plugins(self) -> Sequence[Origin]:
@@ -104,15 +119,19 @@ class ChunkedUnit(Unit):
 
     @property
     def versions(self) -> dict[str, int]:
-        return {"harness": HARNESS_VERSION}
+        return {"harness": HARNESS_VERSION, self.name: self.version}
 
     @abstractmethod
     def begin(self, work: Work) -> Columns:
-        """The columns before any work; called unless the unit resumes."""
+        """Return the columns before any work. It is not called when the unit resumes."""
 
     @abstractmethod
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
         """Fill in these rows; change nothing until all of their work has succeeded."""
+
+    def passes(self) -> tuple[float, float]:
+        """Count an image's passes through a member, without a gradient and with, for a dry run."""
+        return self.spec.members, 0
 
     def images(self) -> AttackedImages:
         indices, pixels, labels, sampling = load(self.spec.source).attacked(self.count)
@@ -128,8 +147,8 @@ class ChunkedUnit(Unit):
         return [derive_seed(self.spec.seed, "attack", indices[row]) for row in rows.tolist()]
 
     def identity(self) -> object:
-        """A subclass adds its own settings. Its class's name is part of stored keys."""
-        return [HARNESS_VERSION, type(self).__name__, self.spec.identity(), self.count]
+        needs = [unit.key for unit in self.needs]
+        return [self.versions, self.spec.key, self.count, self.parameters, needs]
 
     def is_done(self, store: Store) -> bool:
         header = store.header(self.path(store), UnitNotes)
@@ -206,7 +225,7 @@ def chunk_size(member: nn.Module, sample: Tensor) -> int:
 
 
 def _growth(member: nn.Module, sample: Tensor) -> int:
-    """A light network gets more, or starting its passes would cost more than their work."""
+    """A light network gets a larger chunk, or the overhead of a pass would exceed its work."""
     if not is_built_in(member):
         return 1
     resnet20 = RESNET20_OPERATIONS_PER_PIXEL * sample.shape[2:].numel()

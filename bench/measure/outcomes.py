@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from attacks.geometry import norms
 from attacks.target import Target
 from bench.config.settings import as_json
 from bench.measure.chunked import ChunkedUnit, Columns, Work
+from bench.measure.passes import count_passes
 from bench.measure.scoring import attacked_form, check_proposal, lent, standing
 from bench.measure.weights import TrainedWeights
 from bench.plugins.methods import Method
@@ -40,6 +42,8 @@ UNCONFIRMED = Finding(
 
 @dataclass(frozen=True, eq=False)
 class CleanUnit(ChunkedUnit):
+    name: ClassVar[str] = "clean"
+
     @property
     def title(self) -> str:
         return f"score {self.spec.title} on {self.count} clean images"
@@ -55,6 +59,8 @@ class CleanUnit(ChunkedUnit):
 
 @dataclass(frozen=True, eq=False)
 class AttackUnit(ChunkedUnit):
+    name: ClassVar[str] = "attack"
+
     clean: CleanUnit
     method: Method[Attack]
     eps: float | None
@@ -89,9 +95,15 @@ class AttackUnit(ChunkedUnit):
         held_out: Settings = {"arch": setup.arch.origin.name, **as_json(setup.recipe)}
         return self.method.settings | {"held_out": held_out}
 
-    def identity(self) -> object:
-        threat = [self.method.identity, self.eps, self.norm]
-        return [super().identity(), threat, [unit.key for unit in self.needs], self.keep_images]
+    @property
+    def parameters(self) -> dict[str, Any]:
+        threat = {"attack": self.method.identity, "eps": self.eps, "norm": self.norm}
+        return threat | {"survivors": bool(self.after), "keep_images": self.keep_images}
+
+    def passes(self) -> tuple[float, float]:
+        sizes, eps = [len(ensemble.units) for ensemble in self.held_out], self.eps or math.inf
+        run = self.method.build().run
+        return count_passes(run, self.spec, eps, self.norm, sizes, survivors=bool(self.after))
 
     def begin(self, work: Work) -> Columns:
         store, labels = work.context.store, work.images.labels

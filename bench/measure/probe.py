@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from attacks.probe import probe
 from bench.measure.chunked import ChunkedUnit, Columns, Work
-from bench.measure.contract import Measurement, model_path, stored_model
+from bench.measure.contract import Measurement
 from bench.measure.protocol import Protocol
 from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store
-from bench.store.units import Unit
-from reports.records.collection import Collection
-from reports.records.sealed import write_sealed
+from reports.records import Model
 
 PROBED_IMAGES = 64
 # Images larger than Tiny-ImageNet's get a probe of about the same cost.
@@ -25,6 +25,8 @@ FEWEST_PROBED = 4
 @dataclass(frozen=True, eq=False)
 class ProbeUnit(ChunkedUnit):
     """Looks for masked gradients, and measures the members."""
+
+    name: ClassVar[str] = "probe"
 
     @property
     def title(self) -> str:
@@ -51,6 +53,8 @@ class ProbeUnit(ChunkedUnit):
 
 @dataclass(frozen=True)
 class Probing(Measurement):
+    record_type = Model
+
     spec: EnsembleSpec
     unit: ProbeUnit
 
@@ -60,24 +64,18 @@ class Probing(Measurement):
         affordable = max(FEWEST_PROBED, PROBED_PIXELS // (height * width))
         return [cls(spec, ProbeUnit(spec, min(PROBED_IMAGES, affordable, spec.facts.test_images)))]
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.spec.id
 
+    @cached_property
+    def key(self) -> str:
+        return self.spec.weights.key
+
     @property
-    def units(self) -> Sequence[Unit]:
+    def units(self) -> Sequence[ChunkedUnit]:
         return [self.unit]
 
-    def is_stored(self, store: Store) -> bool:
-        return stored_model(self.spec, store) is not None
-
-    def publish(self, store: Store) -> None:
+    def record(self, store: Store) -> Model:
         notes, _ = self.unit.read(store)
-        model = self.spec.record(
-            store, notes.weights, notes.measures, notes.flags, notes.provenance
-        )
-        write_sealed(model_path(self.spec, store), model)
-
-    def collect(self, store: Store, into: Collection) -> None:
-        if model := stored_model(self.spec, store):
-            into.models[model.id] = model
+        return self.spec.record(store, notes.weights, notes.measures, notes.flags, notes.provenance)

@@ -12,38 +12,36 @@ from attacks.transfer_matrix import PairwiseTransfer
 from bench.config.settings import as_json
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit, Columns, Work
-from bench.measure.contract import RecordedMeasurement
+from bench.measure.contract import Measurement
 from bench.measure.outcomes import CleanUnit
+from bench.measure.passes import count_passes
 from bench.measure.protocol import Protocol
 from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store
 from bench.store.units import Unit
-from reports import records
 from reports.records import TRANSFER_MATRIX, Settings, TransferMatrix
-from reports.records.sealed import digest
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixUnit(ChunkedUnit):
+    name: ClassVar[str] = TRANSFER_MATRIX
+    version: ClassVar[int] = PairwiseTransfer.version
+
     clean: CleanUnit
     attack: PairwiseTransfer
     eps: float
     norm: Norm
 
     @property
-    def title(self) -> str:
-        return f"transfer matrix of {self.spec.title}"
-
-    @property
     def needs(self) -> Sequence[Unit]:
         return [self.clean]
 
     @property
-    def versions(self) -> dict[str, int]:
-        return super().versions | {TRANSFER_MATRIX: self.attack.version}
+    def parameters(self) -> dict[str, Any]:
+        return {"eps": self.eps, "norm": self.norm, "settings": as_json(self.attack)}
 
-    def identity(self) -> object:
-        return [super().identity(), as_json(self.attack), self.attack.version, self.eps, self.norm]
+    def passes(self) -> tuple[float, float]:
+        return count_passes(self.attack.fooled, self.spec, self.eps, self.norm)
 
     def begin(self, work: Work) -> Columns:
         size = self.spec.members
@@ -60,10 +58,10 @@ class MatrixUnit(ChunkedUnit):
 
 
 @dataclass(frozen=True)
-class MemberTransfer(RecordedMeasurement):
+class MemberTransfer(Measurement):
+    record_type = TransferMatrix
     name: ClassVar[str] = TRANSFER_MATRIX
-    settings_type: ClassVar[type] = PairwiseTransfer
-    record_type: ClassVar[type[records.MeasurementRecord]] = TransferMatrix
+    settings_type = PairwiseTransfer
 
     spec: EnsembleSpec
     unit: MatrixUnit
@@ -86,26 +84,14 @@ class MemberTransfer(RecordedMeasurement):
         return [self.unit.clean, self.unit]
 
     @property
-    def asked(self) -> dict[str, Any]:
-        unit = self.unit
-        return {
-            "eps": unit.eps,
-            "norm": unit.norm,
-            "settings": as_json(unit.attack),
-            "changed": self.changed,
-            "shortened": unit.attack.shortened,
-        }
-
-    @property
-    def revision(self) -> str:
-        """The first release stored none, which stands for the first version of all its code."""
-        return "" if super().revision == digest([]) else super().revision
+    def parameters(self) -> dict[str, Any]:
+        shortened = self.unit.attack.shortened
+        return self.unit.parameters | {"changed": self.changed, "shortened": shortened}
 
     def record(self, store: Store) -> TransferMatrix:
         notes, columns = self.unit.read(store)
         return TransferMatrix(
             **self.common_fields([notes]),
-            images=self.unit.count,
             attacked=int(columns["eligible"].sum()),
             fooled=columns["fooled"].sum(0).tolist(),
         )

@@ -6,7 +6,7 @@ from typing import Any
 from bench.config import names
 from bench.config.settings import SettingLayers
 from bench.errors import InputError
-from bench.measure.weights import StoredWeights
+from bench.measure.weights import TrainedWeights
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.hubs import is_pretrained
 from bench.plugins.methods import REGISTRIES, Method, resolve_defense
@@ -27,7 +27,7 @@ OTHER_CODE = StoredFinding(
 
 
 def find_run(name: str, store: Store) -> Model:
-    """By its model id, the id of one of its results, the start of either, or its label."""
+    """Find a run by its label, its model's id, a result's id, or the start of either id."""
     if not store.layout.models.is_dir():
         raise InputError(f"'{name}' is not a file, and there is no store at {store.layout.root}.")
     collection = read_stores(store.layout.root, store.tell)
@@ -60,7 +60,7 @@ def is_label(name: str, store: Store) -> bool:
 
 def stored_weights(
     model: Model, store: Store, arch: Any = None, defense: Any = None
-) -> StoredWeights:
+) -> TrainedWeights:
     # A record never says which file to run: only the caller can point at a plug-in's code.
     header = store.header(store.path(TrainUnit.kind, model.units[0]), Trained)
     trained_with = header.info.arch_source if header else None
@@ -77,9 +77,8 @@ def stored_weights(
             f"{model.label} was trained as {'' if builtin else 'the plug-in '}{model.arch}, "
             f"and not as the built-in {found.origin.name}."
         )
-    weights = StoredWeights(
-        model, found, found.origin.source != trained_with, _defense(model, defense)
-    )
+    other_code = found.origin.source != trained_with
+    weights = TrainedWeights(found, _defense(model, defense), model=model, other_code=other_code)
     if weights.digest(store) != model.weights:
         raise InputError(
             f"The weights of {model.label} ({model.id}) are missing from {store.layout.root}, or "
@@ -116,7 +115,7 @@ def _defense(model: Model, reference: Any) -> Method[Defense] | None:
 
 
 def _training_command(model: Model, store: Store) -> str:
-    """That of a clean result, so that no attack is redone. `bench eval` may have renamed it."""
+    """Return the command that retrains this model without attacking it."""
     collection = read_stores(store.layout.root, store.tell)
     commands = (
         result.command

@@ -9,7 +9,7 @@ from bench.config.presets import Preset
 from bench.config.request import TrainRequest, refuse_too_many
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
-from bench.measure.spec import tell_apart
+from bench.measure.spec import disambiguate
 from bench.measure.weights import TrainedWeights
 from bench.models.architecture import Architecture
 from bench.models.checkpoints import GivenWeights
@@ -64,7 +64,7 @@ def plan_training(
         if seed == seeds[0]:  # Every seed has as many units, so the first tells.
             own = [unit for each in evaluations for unit in (*each.spec.weights.needs, *each.units)]
             refuse_too_many(len({unit.key for unit in own}) * len(seeds))
-    tell_apart(evaluation.spec for evaluation in evaluations)
+    disambiguate(evaluation.spec for evaluation in evaluations)
     return evaluations
 
 
@@ -121,12 +121,12 @@ def _evaluation(
         "epochs": None,  # It is among the settings.
         "settings": changed,
     }
-    weights, rule = TrainedWeights(units), request.rule
+    weights, rule = TrainedWeights.of(units), request.rule
     if weights.prediction and weights.prediction.combiner:
         rule = options["rule"] = None  # It decides nothing, so it must not tell results apart.
     if not method.origin.builtin:
         parts = [part.build() for part in method.parts]
-        flags += spelling_flags(parts, weights.predictor.fresh().values())
+        flags += spelling_flags(parts, weights.fresh_modules().values())
     return resolved.evaluation(
         options,
         setup.arch,

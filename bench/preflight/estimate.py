@@ -1,26 +1,20 @@
 """How long units will take: one real training step is timed, and an attack's passes are counted."""
 
 import dataclasses
-import math
 import statistics
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import chain, count
-from time import monotonic
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from attacks.contract import Problem
-from attacks.target import Target
 from bench.devices.precision import full_float32
 from bench.devices.seeding import seeded
 from bench.devices.timing import stopwatch
 from bench.measure.chunked import ChunkedUnit, chunk_size
-from bench.measure.outcomes import AttackUnit
 from bench.measure.scoring import attacked_form
-from bench.measure.transfer import MatrixUnit
 from bench.measure.weights import TrainedWeights
 from bench.store.cache import Store
 from bench.store.units import Unit
@@ -33,47 +27,6 @@ from defenses.inputs import Epoch, Task, TrainingSet
 NOISE_IMAGES = 512
 LONG_ENOUGH = 0.15
 """Seconds. Work that takes this long is neither repeated nor tried on a larger batch."""
-SECONDS_TO_COUNT = 120
-FIRM, FRAIL = 0.25, 0.75
-"""The grey levels of an image that no attack breaks, and of one that any change breaks."""
-
-
-class StandIn(nn.Module):
-    """A member that costs almost nothing, and counts the images that pass through it."""
-
-    def __init__(self, classes: int) -> None:
-        super().__init__()
-        self.logits = torch.linspace(5, 0, classes)
-        self.passes = [0, 0]
-        """Without a gradient, and with one."""
-        self.deadline = monotonic() + SECONDS_TO_COUNT
-
-    def forward(self, x: Tensor) -> Tensor:
-        if monotonic() > self.deadline:
-            raise TimeoutError("it does not give up on an image")
-        self.passes[x.requires_grad and torch.is_grad_enabled()] += len(x)
-        pixels = x.flatten(1)
-        broken = (pixels.mean(1) > (FIRM + FRAIL) / 2) & (pixels != FRAIL).any(1)
-        logits = torch.where(broken[:, None], self.logits.flip(0), self.logits)
-        return logits * (1 + 0.01 * pixels.mean(1, keepdim=True))
-
-
-def count_passes(unit: ChunkedUnit) -> tuple[float, float]:
-    """An image's passes through a member, without a gradient and with, if half of them stand."""
-    spec, member = unit.spec, StandIn(unit.spec.classes)
-    if not isinstance(unit, AttackUnit | MatrixUnit):
-        return spec.members, 0
-    levels = [FIRM] if isinstance(unit, AttackUnit) and unit.after else [FIRM, FRAIL]
-    x = torch.stack([torch.full(spec.facts.shape, level) for level in levels])
-    y, seeds = torch.zeros(len(x), dtype=torch.int64), range(len(x))
-    target = partial(Target, rule="softmax", classes=spec.classes)
-    problem = Problem(target([member] * spec.members), x, y, unit.eps or math.inf, unit.norm, seeds)
-    if isinstance(unit, MatrixUnit):
-        unit.attack.fooled(problem)
-    else:
-        held_out = [target([member] * len(ensemble.units)) for ensemble in unit.held_out]
-        unit.method.build().run(dataclasses.replace(problem, held_out=held_out))
-    return member.passes[0] / 2, member.passes[1] / 2
 
 
 class Estimator:
@@ -109,11 +62,9 @@ class Estimator:
             case PrecomputeUnit():
                 return unit.surrogate.setup.images * self._precomputed(unit)[0]
             case ChunkedUnit(spec=spec):
-                attack = getattr(unit, "method", None), getattr(unit, "attack", None)
-                asked = repr(attack), getattr(unit, "norm", None), bool(getattr(unit, "after", ()))
-                passes = self._once(count_passes, unit, asked, spec.members, spec.classes)
-                trained = isinstance(spec.weights, TrainedWeights)
-                network = (spec.arch, spec.facts.shape) if trained else spec.weights.key
+                work = unit.name, repr(unit.parameters | {"eps": None})
+                passes = self._once(type(unit).passes, unit, work, spec.members, spec.classes)
+                network = (spec.arch, spec.facts.shape) if spec.weights.needs else spec.weights.key
                 rates = self._once(self._passing, unit, network, unit.count)
                 return float(unit.count * (passes[0] * rates[0] + passes[1] * rates[1]))
         raise NotImplementedError(type(unit).__name__)
@@ -170,8 +121,8 @@ class Estimator:
         """The seconds of an image in one member, without a gradient and with."""
         spec, weights, shape = unit.spec, unit.spec.weights, unit.spec.facts.shape
         members: Sequence[nn.Module] = (
-            [weights.units[0].setup.arch.member(shape, spec.classes)]
-            if isinstance(weights, TrainedWeights)
+            [weights.arch.member(shape, spec.classes)]
+            if isinstance(weights, TrainedWeights) and weights.units
             else weights.members(self.store)
         )
         target = attacked_form(members, "softmax", spec.classes).to(self.device)

@@ -24,7 +24,6 @@ from bench.running.remote import Event, PickledUnits, RemoteBatch
 from bench.running.sbatch import Cluster, JobStatus, RefusedError, job_options
 from bench.store.cache import Store
 from bench.store.units import Unit
-from reports.records.sealed import digest
 
 if TYPE_CHECKING:
     from submitit.helpers import DelayedSubmission
@@ -135,7 +134,7 @@ class Slurm:
 
 def job_of(unit: Unit) -> str:
     """All measurements of an ensemble share a job, since many of them take only seconds."""
-    return digest(unit.spec.identity()) if isinstance(unit, ChunkedUnit) else unit.key
+    return unit.spec.key if isinstance(unit, ChunkedUnit) else unit.key
 
 
 @dataclass

@@ -124,7 +124,7 @@ def free(
 
 def models_table(collection: Collection, items: Sequence[StoredFile]) -> Table:
     kept = {item.path.stem for item in items if item.kind is FileKind.WEIGHTS}
-    counts = Counter(record.model for record in [*collection.results, *collection.matrices])
+    counts = Counter(record.model for record in collection.measured)
     rows = []
     for model in sorted(collection.models.values(), key=lambda m: (m.data.name, m.label, m.seed)):
         weights = "kept" if kept.issuperset(model.units) else "freed"

@@ -59,8 +59,7 @@ class History:
         history = cls()
         records: list[Model | MeasurementRecord] = [
             *collection.models.values(),
-            *collection.results,
-            *collection.matrices,
+            *collection.measured,
         ]
         stored = {record.id: record.key for record in records}
         for command in _commands(collection):

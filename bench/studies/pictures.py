@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from bench.devices.seeding import seeded
-from bench.measure.contract import Measurement
 from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store, write_arrays
 from bench.store.units import Context, Unit
@@ -28,13 +27,18 @@ FIGURE_2 = {"members": 5, "classes": 3}
 
 
 @dataclass(frozen=True, eq=False)
-class PicturesUnit(Unit):
+class Pictures(Unit):
     """Training images as the last epoch of each defense's first member would see them."""
 
     kind: ClassVar[str] = "pictures"
 
     members: tuple[TrainUnit, ...]
     """They are not trained: only what they precompute is needed."""
+
+    @classmethod
+    def of(cls, specs: Sequence[EnsembleSpec]) -> "Pictures":
+        firsts = (spec.weights.needs[0] for spec in specs)
+        return cls(tuple(unit for unit in firsts if isinstance(unit, TrainUnit)))
 
     @property
     def title(self) -> str:
@@ -74,38 +78,14 @@ class PicturesUnit(Unit):
             }
         write_arrays(self.path(context.store), {k: v.detach().numpy() for k, v in arrays.items()})
 
-
-@dataclass(frozen=True)
-class Pictures(Measurement):
-    """Its unit's file is all that it stores."""
-
-    spec: EnsembleSpec
-    unit: PicturesUnit
-
-    @classmethod
-    def of(cls, specs: Sequence[EnsembleSpec]) -> "Pictures":
-        firsts = (spec.weights.needs[0] for spec in specs)
-        return cls(specs[0], PicturesUnit(tuple(u for u in firsts if isinstance(u, TrainUnit))))
-
-    @property
-    def id(self) -> str:
-        return self.unit.key
-
-    @property
-    def units(self) -> list[Unit]:
-        return [self.unit]
-
-    def is_stored(self, store: Store) -> bool:
-        return self.unit.is_done(store)
-
     def illustration(self, labels: list[str]) -> Illustration:
         pairs = np.argwhere(~np.eye(FIGURE_2["classes"], dtype=bool))
         rng = np.random.default_rng(0)
         weak = weaknesses(pairs[:, 0], pairs[:, 1], **FIGURE_2, scheme="round-robin", rng=rng)
         directions = [[(j, h) for j, h in pairs[member].tolist()] for member in weak]
         return Illustration(
-            dataset=self.spec.facts.name,
-            pictures=self.unit.stem,
+            dataset=self.members[0].setup.facts.name,
+            pictures=self.stem,
             shares=list(SHARES),
             defenses=labels,
             allocation=Allocation(classes=FIGURE_2["classes"], weak=directions),

@@ -11,7 +11,7 @@ from bench.config.settings import SettingLayers
 from bench.data import DataFacts
 from bench.errors import BenchError, InputError
 from bench.measure.evaluation import Evaluation
-from bench.measure.spec import tell_apart
+from bench.measure.spec import disambiguate
 from bench.models import hubs
 from bench.pipeline import Pipeline
 from bench.plan.resolved import ResolvedRequest
@@ -79,7 +79,7 @@ class Planner:
         second = self._execute(records, self._announced(records))
         second.records.models |= outcome.records.models
         second.records.results += outcome.records.results
-        second.records.matrices += outcome.records.matrices
+        second.records.profiles += outcome.records.profiles
         return second
 
     def _execute(self, records: Sequence[StudyRecord], plan: Sequence[Evaluation]) -> Outcome:
@@ -93,7 +93,7 @@ class Planner:
         for record in records:
             self.pipeline.reporter.say(" ".join([f"{record.name}: {record.title}.", *record.notes]))
         plan = self._merged()
-        tell_apart(evaluation.spec for evaluation in plan)
+        disambiguate(evaluation.spec for evaluation in plan)
         return plan
 
     def _add(self, name: str, study: Study, folder: Path) -> None:
@@ -127,7 +127,7 @@ class Planner:
             pictures = _pictures(plan, blocks)
             labels = [str(name) for name in headings([e.facts for e in blocks[0].entries])]
             blocks, illustration = [], pictures.illustration(labels)
-            self._evaluations.append(Evaluation(pictures.spec, (pictures,)))
+            self._evaluations.append(Evaluation(plan[0].evaluation.spec, (), (pictures,)))
         else:
             self._evaluations += [planned.evaluation for planned in plan]
         record = StudyRecord(
@@ -146,7 +146,8 @@ class Planner:
         merged = []
         for first, *others in grouped(self._evaluations, lambda each: each.spec.id).values():
             by_id = grouped((m for e in (first, *others) for m in e.measurements), lambda m: m.id)
-            merged.append(Evaluation(first.spec, tuple(alike[0] for alike in by_id.values())))
+            extra = tuple(unit for each in (first, *others) for unit in each.extra_units)
+            merged.append(Evaluation(first.spec, tuple(same[0] for same in by_id.values()), extra))
         return sorted(merged, key=lambda evaluation: evaluation.spec.seed)
 
     def _plan(self, run: Run, absent: dict[str, list[str]]) -> list[Planned]:

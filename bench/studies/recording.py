@@ -8,13 +8,13 @@ from pydantic_core import to_jsonable_python
 from bench.config import names
 from bench.config.presets import find_preset
 from bench.errors import InputError
-from bench.measure.contract import RecordedMeasurement
+from bench.measure.contract import Measurement
 from bench.measure.evaluation import Evaluation
 from bench.models.architecture import ARCHITECTURES
 from bench.studies.grid import Run
 from reports.analysis.facts import without_prefix
 from reports.analysis.grouping import grouped
-from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE
+from reports.records import CLEAN, WORST_CASE
 from reports.records.study_record import Block, Measure, StudyEntry, Written
 from reports.text import budget, counted, flattened
 
@@ -53,18 +53,19 @@ def _block(dataset: str, plan: Sequence[Planned]) -> Block:
     return Block(dataset=dataset, measures=measures, entries=entries)
 
 
-def _measure(row: RecordedMeasurement, run: Run) -> Measure:
-    asked = row.asked
-    method = asked.get("method", TRANSFER_MATRIX)
+def _measure(row: Measurement, run: Run) -> Measure:
+    asked = row.parameters
+    eps = asked.get("eps")
+    method = asked.get("method", row.name)
     changed = without_prefix(flattened(asked["changed"]), method)
     return Measure(
-        attack=asked.get("attack", TRANSFER_MATRIX),
+        attack=asked.get("attack", method),
         method=method,
         detail=", ".join(filter(None, [asked.get("suite"), *changed.values()])),
-        eps=asked["eps"],
-        norm=asked["norm"],
+        eps=eps,
+        norm=asked.get("norm"),
         images=row.units[0].count,
-        written_eps=run.eps.get(asked["eps"], asked["eps"]),
+        written_eps=run.eps.get(eps, eps) if eps else None,
     )
 
 

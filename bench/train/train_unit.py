@@ -163,15 +163,15 @@ class TrainUnit(Unit):
     frozen: "TrainUnit | None" = None
     """The network that the loss gets as `batch.frozen`."""
     monitor: Monitor | None = None
-    aside: list[str] = field(default_factory=list)
-    """What tells it from others of the same title; `tell_apart` fills it in."""
+    title_suffix: list[str] = field(default_factory=list)
+    """The facts that `disambiguate` adds where titles would be equal."""
 
     @property
     def title(self) -> str:
         if self.role != "member":
             return f"train {self.role} {self.setup.arch.origin.name} {self.indices[0] + 1}"
         which = f"{self.size} members" if len(self.indices) > 1 else f"member {self.indices[0] + 1}"
-        name = ", ".join([self.defense.name, *self.aside])
+        name = ", ".join([self.defense.name, *self.title_suffix])
         return f"train {name}, {which}, seed {self.setup.seed}"
 
     @property

@@ -21,7 +21,7 @@ from reports.analysis.facts import (
 )
 from reports.analysis.statistics import mean
 from reports.model.palette import BUILT_IN, Style, distinct, style_of
-from reports.records import CLEAN, WORST_CASE, Data, Model, Result, StoredFinding, TransferMatrix
+from reports.records import CLEAN, WORST_CASE, Data, Model, Profile, Result, StoredFinding
 from reports.records.collection import Collection
 from reports.records.sealed import digest
 from reports.text import (
@@ -128,9 +128,13 @@ class Scope:
     conditions: list[Condition]
     shared: str
     """The facts that its series' names leave out."""
-    matrices: dict[Series, list[TransferMatrix]] = field(default_factory=dict)
+    profiles: dict[Series, list[Profile]] = field(default_factory=dict)
     rankings: dict[Condition, str] = field(default_factory=dict)
     """The worst cases, each with a name for its files, and the leading one first."""
+
+    @property
+    def all_profiles(self) -> list[Profile]:
+        return [profile for own in self.profiles.values() for profile in own]
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -201,10 +205,10 @@ def _scope(
         ranked = under_their_defense([*next(iter(scope.rankings)).ranked(), *series], series)
         families = list(dict.fromkeys(map(_family, ranked)))
         scope.series = sorted(series, key=lambda each: families.index(_family(each)))
-    matrices = grouped(sorted(collection.matrices, key=lambda m: m.id), lambda m: m.model)
+    profiles = grouped(sorted(collection.profiles, key=lambda p: p.id), lambda p: p.model)
     for each in scope.series:
-        if found := [matrix for model in each.models for matrix in matrices.get(model.id, [])]:
-            scope.matrices[each] = found
+        if found := [profile for model in each.models for profile in profiles.get(model.id, [])]:
+            scope.profiles[each] = found
     return scope
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from reports.analysis.grouping import Condition, Scope, Series, attack_names
-from reports.records import CLEAN, TRANSFER_MATRIX
+from reports.records import CLEAN
 from reports.text import budget, natural, slug
 
 
@@ -41,18 +41,18 @@ class Selection:
         scopes = list(dict.fromkeys(scope for matches in found for scope in matches))
         self._check(scopes)
         chosen = [self._narrowed(scope) for scope in scopes]
-        if not any(scope.conditions or scope.matrices for scope in chosen):
+        if not any(scope.conditions or scope.profiles for scope in chosen):
             raise SelectionError("No result has all that was chosen.")
         return [scope for scope in chosen if scope.series]
 
     def _check(self, scopes: Sequence[Scope]) -> None:
         series = [each for scope in scopes for each in scope.series]
         firsts = [condition.first for scope in scopes for condition in scope.conditions]
-        matrices = [m for scope in scopes for found in scope.matrices.values() for m in found]
+        profiles = [profile for scope in scopes for profile in scope.all_profiles]
         attacks = {CLEAN, *(name for f in firsts for name in attack_names(f.method, f.suite))}
-        attacks |= {TRANSFER_MATRIX for _ in matrices}
+        attacks |= {profile.method for profile in profiles}
         budgets = {budget(f.eps) for f in firsts if f.eps is not None}
-        budgets |= {budget(matrix.eps) for matrix in matrices}
+        budgets |= {budget(profile.eps) for profile in profiles if profile.eps is not None}
         for name in self.defenses:
             _require(_defenses(name, series), "defense", name, (each.key for each in series))
         for name in self.attacks:
@@ -69,17 +69,15 @@ class Selection:
             results = {each: seeds for each, seeds in condition.results.items() if each in series}
             if results and self.wants(first.method, first.suite, first.eps):
                 kept[condition] = replace(condition, results=results)
-        matrices = {
-            each: [
-                m for m in scope.matrices.get(each, []) if self.wants(TRANSFER_MATRIX, None, m.eps)
-            ]
+        profiles = {
+            each: [p for p in scope.profiles.get(each, []) if self.wants(p.method, None, p.eps)]
             for each in series
         }
         return replace(
             scope,
             series=series,
             conditions=list(kept.values()),
-            matrices={each: found for each, found in matrices.items() if found},
+            profiles={each: found for each, found in profiles.items() if found},
             rankings={kept[c]: name for c, name in scope.rankings.items() if c in kept},
         )
 

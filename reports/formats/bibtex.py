@@ -26,7 +26,7 @@ ENTRY_START = re.compile(r"@\w+\s*\{\s*([\w:./+-]+)\s*,", re.ASCII)
 def bibliography(collection: Collection) -> str:
     """Each key once. Text that is no complete entry is left out, as BibTeX would stop at it."""
     texts = {text for model in collection.models.values() for text in model.citations}
-    texts |= {text for result in collection.results for text in result.citations}
+    texts |= {text for record in collection.measured for text in record.citations}
     methods = {name for result in collection.results for name in (result.method, *result.broken_by)}
     if any(
         name.removesuffix("-short") in THROUGH_ART or name.startswith("art:") for name in methods

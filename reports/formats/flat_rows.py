@@ -118,6 +118,29 @@ def result_rows(collection: Collection) -> list[FlatRow]:
         row["met_ensemble_attack"] = check.met_ensemble_attack(model)
         row["passes"] = result.passes
         rows.append({name: _portable(row[name]) for name in RESULT_COLUMNS})
+    return rows + _headline_rows(collection)
+
+
+def _headline_rows(collection: Collection) -> list[FlatRow]:
+    """One row for each accuracy among the profiles' headlines."""
+    rows = []
+    for profile in sorted(
+        collection.profiles, key=lambda p: _model_order(collection.models[p.model])
+    ):
+        model = collection.models[profile.model]
+        row = _shared(model, profile) | {
+            "images": profile.images,
+            "attack_revision": profile.revision,
+        }
+        row["warnings"] = _listed(dict.fromkeys(f.code for f in model.flags + profile.flags))
+        for line in (line for line in profile.headlines if line.is_accuracy):
+            row |= {
+                "attack": line.attack,
+                "eps": line.eps,
+                "norm": line.norm,
+                "accuracy": line.share,
+            }
+            rows.append({name: _portable(row.get(name)) for name in RESULT_COLUMNS})
     return rows
 
 

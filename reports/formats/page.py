@@ -17,7 +17,7 @@ from reports.formats import latex, tex_text
 from reports.model.figure import Figure, Mosaic, png, sheets, tiled
 from reports.model.section import PAPER, Section
 from reports.model.table import Cell, Footnote
-from reports.records import TRANSFER_MATRIX, MeasurementRecord, Model, Result, StoredFinding
+from reports.records import MeasurementRecord, Model, Result, StoredFinding
 from reports.records.collection import Collection
 from reports.sections.cells import about_attack, about_condition
 from reports.text import assignments, budget, one_line
@@ -108,12 +108,11 @@ def _defaults(kind: Any) -> dict[str, object]:
 
 def _choices(scope: Scope) -> dict[str, object]:
     abouts = list(map(about_condition, scope.conditions))
-    for matrices in scope.matrices.values():
-        abouts += [about_attack(TRANSFER_MATRIX, None, matrix.eps) for matrix in matrices]
+    abouts += [about_attack(profile.method, None, profile.eps) for profile in scope.all_profiles]
     budgets = {
         budget(c.first.eps): c.first.eps for c in scope.conditions if c.first.eps is not None
     }
-    budgets |= {budget(m.eps): m.eps for matrices in scope.matrices.values() for m in matrices}
+    budgets |= {budget(p.eps): p.eps for p in scope.all_profiles if p.eps is not None}
     return {
         "key": scope.slug,
         "name": scope.name + (", validation split" if scope.data.split == "val" else ""),
@@ -136,11 +135,11 @@ def _records(scopes: Sequence[Scope], collection: Collection) -> Iterator[tuple[
     conditions = [condition for scope in scopes for condition in scope.conditions]
     checked = {r.id: r for c in conditions for results in c.results.values() for r in results}
     commands: dict[str, str] = {}
-    measured: list[MeasurementRecord] = [*collection.results, *collection.matrices]
+    measured = collection.measured
     for record in sorted((r for r in measured if r.model in shown), key=lambda r: r.seconds):
         model, name = collection.models[record.model], shown[record.model].name
         facts: dict[str, object] = {"Settings": assignments(record.settings)}
-        what, findings = TRANSFER_MATRIX, model.flags
+        what, findings = record.method, [*model.flags, *record.flags]
         if isinstance(result := checked.get(record.id, record), Result):
             at = "" if result.eps is None else f" at ε = {budget(result.eps)}"
             what, findings = f"{result.suite or result.attack}{at}", [*findings, *result.flags]

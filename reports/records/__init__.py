@@ -5,9 +5,10 @@ or reinterpret one without a new format version and a migration.
 """
 
 import math
+from collections.abc import Iterable
 from datetime import datetime
 from statistics import fmean, median_low
-from typing import Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
@@ -31,9 +32,6 @@ class StoredFinding(Frozen):
     advice: str
     invalidates: bool = False
     """The number is known to be meaningless: it is shown with this reason, and never ranked."""
-
-
-Flag = StoredFinding
 
 
 class Provenance(Frozen):
@@ -105,6 +103,8 @@ class Prediction(Frozen):
 class Model(Frozen):
     """One ensemble: one seed of a defense, or someone's checkpoint."""
 
+    folder: ClassVar[str] = "models"
+
     id: str
     series: str
     """Shared by the models that differ only in their seed."""
@@ -147,6 +147,9 @@ class Model(Frozen):
 
 
 class MeasurementRecord(Frozen):
+    folder: ClassVar[str]
+    """Its folder under the store's `records/`."""
+
     id: str
     key: str
     """A hash of all that decides the measurement, the attack's version and source included."""
@@ -164,10 +167,14 @@ class MeasurementRecord(Frozen):
     command: str
     """The shell command that makes it again."""
     provenance: Provenance
+    flags: list[StoredFinding] = []
+    citations: list[str] = []
 
 
 class Result(MeasurementRecord):
     """One model's outcomes under one attack and budget, image by image."""
+
+    folder: ClassVar[str] = "results"
 
     attack: str
     """`clean`, `worst-case` or an attack; a weakened one has a suffix, as in `pgd-short`."""
@@ -192,8 +199,6 @@ class Result(MeasurementRecord):
     """For a worst case: how many images each attack was the first to break, in their order."""
     distortion: float | None
     """For an unbounded attack: the median L2 distance of the images that it broke."""
-    flags: list[StoredFinding]
-    citations: list[str]
     expected: list[float] | None = None
     """For a randomised model: each image's share of right answers over repeated queries."""
     passes: int | None = None
@@ -227,16 +232,61 @@ class Result(MeasurementRecord):
         return sum(found is None or found > eps for found in self.distances)
 
 
-class TransferMatrix(MeasurementRecord):
+class Headline(Frozen):
+    """One number that sums up a profile. It is a row in the gate, and in tables if an accuracy."""
+
+    attack: str
+    share: float
+    """From 0 to 1."""
+    eps: float | None = None
+    norm: Literal["linf", "l2"] | None = None
+    is_accuracy: bool = True
+
+
+class Profile(MeasurementRecord):
+    """Any measurement other than accuracy under an attack.
+
+    Each kind is a subclass that adds its own fields and gives `method` a default. General code
+    reads every kind as a plain `Profile`, which keeps those fields for `profiles_of`.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    folder: ClassVar[str] = "profiles"
+
+    method: str
+    """The word by which `--attack` asks for it."""
+    eps: float | None = None
+    norm: Literal["linf", "l2"] | None = None
+    images: int
+    headlines: list[Headline] = []
+
+
+Kind = TypeVar("Kind", bound=Profile)
+
+
+def profiles_of(kind: type[Kind], profiles: Iterable[Profile]) -> list[Kind]:
+    """Return the profiles of one kind, with that kind's own fields."""
+    method = kind.model_fields["method"].default
+    return [kind.model_validate(each.model_dump()) for each in profiles if each.method == method]
+
+
+class TransferMatrix(Profile):
     """How often PGD on one member fools another."""
 
+    folder: ClassVar[str] = "matrices"
+
+    method: str = TRANSFER_MATRIX
     eps: float
     norm: Literal["linf", "l2"]
-    images: int
     attacked: int
     """How many of the images every member gets right; only those are attacked."""
     fooled: list[list[int]]
     """Entry (i, j) counts the attacked images, made on member i, that fool member j."""
+
+    def model_post_init(self, context: object) -> None:
+        """The headline is derived, since release 0.1.0 did not store one."""
+        threat: dict[str, Any] = {"attack": self.method, "eps": self.eps, "norm": self.norm}
+        self.headlines[:] = [Headline(share=self.rate_between_members, is_accuracy=False, **threat)]
 
     @property
     def rate_between_members(self) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from reports.records import MeasurementRecord, Model, Result, TransferMatrix
+from reports.records import MeasurementRecord, Model, Profile, Result, TransferMatrix, profiles_of
 from reports.records.layout import Layout
 from reports.records.sealed import Content, DamagedFileError, StoreError, read_sealed
 
@@ -17,7 +17,7 @@ class Collection:
     stores: list[Layout] = field(default_factory=list)
     models: dict[str, Model] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
-    matrices: list[TransferMatrix] = field(default_factory=list)
+    profiles: list[Profile] = field(default_factory=list)
     damaged: list[Path] = field(default_factory=list)
     """Files that were left out; whoever shows the collection names them."""
     whole: bool = False
@@ -34,15 +34,32 @@ class Collection:
                 raise StoreError(f"{store.root} is not a store. `bench run --out` makes one.")
         models = found.read([store.models for store in found.stores], Model)
         found.models = {model.id: model for model in reversed(models)}
-        found.results = found._current([store.results for store in found.stores], Result)
-        found.matrices = found._current([store.matrices for store in found.stores], TransferMatrix)
+        found.results = found._current(Result)
+        found.profiles = [*found._current(TransferMatrix), *found._current(Profile)]
         return found
 
+    @property
+    def measured(self) -> list[Result | Profile]:
+        return [*self.results, *self.profiles]
+
+    @property
+    def matrices(self) -> list[TransferMatrix]:
+        return profiles_of(TransferMatrix, self.profiles)
+
+    def add(self, record: Model | MeasurementRecord) -> None:
+        match record:
+            case Model():
+                self.models[record.id] = record
+            case Result():
+                self.results.append(record)
+            case Profile():
+                self.profiles.append(record)
+
     def stored_results(self) -> list[Result]:
-        """Its results, and all others that its stores hold for its models."""
+        """Return its results, and all others that its stores hold for its models."""
         if self.whole:
             return self.results
-        stored = self._current([store.results for store in self.stores], Result)
+        stored = self._current(Result)
         return list({result.id: result for result in (*stored, *self.results)}.values())
 
     def read(self, folders: Sequence[Path], kind: type[Content]) -> list[Content]:
@@ -54,9 +71,9 @@ class Collection:
                 self.damaged.append(path)
         return records
 
-    def _current(self, folders: Sequence[Path], kind: type[Record]) -> list[Record]:
+    def _current(self, kind: type[Record]) -> list[Record]:
         current: dict[str, Record] = {}
-        for record in self.read(folders, kind):
+        for record in self.read([store.records / kind.folder for store in self.stores], kind):
             model = self.models.get(record.model)
             if model is not None and model.weights == record.weights:
                 current.setdefault(record.id, record)

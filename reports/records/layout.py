@@ -28,10 +28,6 @@ class Layout:
         return self.records / "results"
 
     @property
-    def matrices(self) -> Path:
-        return self.records / "matrices"
-
-    @property
     def studies(self) -> Path:
         return self.records / "studies"
 

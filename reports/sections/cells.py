@@ -38,7 +38,7 @@ def result_footnotes(series: Series, records: Sequence[MeasurementRecord]) -> tu
     """The caveats of a number that is averaged over these records of a series."""
     measured = {record.model for record in records}
     models = [model for model in series.models if model.id in measured]
-    findings = [f for x in (*models, *records) if isinstance(x, Model | Result) for f in x.flags]
+    findings = [*(f for m in models for f in m.flags), *(f for r in records for f in r.flags)]
     holds = {
         SHORTENED: any(record.shortened for record in records),
         WARNED: any(not finding.invalidates for finding in findings),

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from reports.analysis.grouping import Scope, Series, grouped
+from reports.analysis.grouping import Scope, Series
 from reports.analysis.statistics import mean
 from reports.model.figure import Figure, HeatMap
 from reports.model.section import Section
@@ -22,7 +22,7 @@ from reports.sections.cells import (
     scope_table,
     series_cell,
 )
-from reports.text import NORMS, budget, counted, flattened
+from reports.sections.profiles import seed_groups
 
 MEASURES = {
     "Confidence": "confidence",
@@ -68,11 +68,12 @@ def _members_table(scope: Scope) -> Table:
 
 
 def transfer_figure(scope: Scope) -> Figure:
-    maps = []
-    for series in scope.matrices:
-        # Without an image that every member gets right there is no rate to draw.
-        measured = sorted((m for m in scope.matrices[series] if m.attacked), key=lambda m: m.eps)
-        maps += [(series, *alike) for alike in _by_protocol(measured).items()]
+    # Without an image that every member gets right there is no rate to draw.
+    maps = [
+        (series, protocol, attacked)
+        for series, protocol, seeds in seed_groups(scope, TransferMatrix)
+        if (attacked := [matrix for matrix in seeds if matrix.attacked])
+    ]
     protocols = {protocol for _, protocol, _ in maps}
     common = f" ({protocols.pop()})" if len(protocols) == 1 else ""
     return scope_figure(
@@ -93,14 +94,3 @@ def heat_map(title: str, series: Series, seeds: Sequence[TransferMatrix]) -> Hea
     about = replace(about_attack(TRANSFER_MATRIX, None, seeds[0].eps), defense=(series.key,))
     labels, footnotes = ("Tested on member", "Made on member"), result_footnotes(series, seeds)
     return HeatMap(title, *labels, values, footnotes, about, Evidence(tuple(m.id for m in seeds)))
-
-
-def _by_protocol(matrices: Sequence[TransferMatrix]) -> dict[str, list[TransferMatrix]]:
-    several_revisions = len({matrix.revision for matrix in matrices}) > 1
-
-    def protocol(matrix: TransferMatrix) -> str:
-        facts = [f"{NORMS[matrix.norm]} ε = {budget(matrix.eps)}", counted(matrix.images, "image")]
-        facts += [f"revision {matrix.revision[:6] or 1}"] if several_revisions else []
-        return ", ".join([*facts, *flattened(matrix.settings).values()])
-
-    return grouped(matrices, protocol)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from reports.analysis.grouping import Scope, Series
 from reports.model.section import PAPER, Section
 from reports.model.table import ALWAYS, About, Cell, Row, Table
-from reports.records import TRANSFER_MATRIX, Model, Provenance
+from reports.records import Model, Provenance
 from reports.sections.cells import (
     about_attack,
     about_condition,
@@ -84,9 +84,9 @@ def _attack_table(scope: Scope) -> Table:
             line = name, assignments(own if isinstance(own, dict) else {})
             names = *settings.get(line, ALWAYS).attack, *about_condition(condition).attack
             settings[line] = About(attack=tuple(dict.fromkeys(names)))
-    for matrix in (matrix for matrices in scope.matrices.values() for matrix in matrices):
-        about = about_attack(TRANSFER_MATRIX, None, None)
-        settings[TRANSFER_MATRIX, assignments(matrix.settings)] = about
+    for profile in scope.all_profiles:
+        about = about_attack(profile.method, None, None)
+        settings[profile.method, assignments(profile.settings)] = about
     rows = [Row([Cell(name, about=a), Cell(text)]) for (name, text), a in settings.items() if text]
     return _folded(scope, "attacks", ("Attack", "Settings"), rows)
 

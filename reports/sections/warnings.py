@@ -77,3 +77,5 @@ def _findings(scope: Scope) -> Iterator[tuple[StoredFinding, Series, str]]:
             for result in condition.results.get(series, []):
                 own = (finding for finding in result.flags if finding not in everywhere)
                 yield from ((finding, series, condition.brief) for finding in own)
+        for profile in scope.profiles.get(series, []):
+            yield from ((finding, series, profile.method) for finding in profile.flags)

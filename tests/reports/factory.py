@@ -7,7 +7,16 @@ import numpy as np
 from reports.build import add_sections
 from reports.formats.folder import ReportFolder
 from reports.model.palette import BUILT_IN
-from reports.records import Data, Model, Provenance, Result, StoredFinding, Training, TransferMatrix
+from reports.records import (
+    Data,
+    Model,
+    Profile,
+    Provenance,
+    Result,
+    StoredFinding,
+    Training,
+    TransferMatrix,
+)
 from reports.records.collection import Collection
 from reports.records.layout import Layout
 from reports.records.sealed import digest, write_sealed
@@ -147,16 +156,15 @@ def collect(*records):
     return Collection(
         models={record.id: record for record in records if isinstance(record, Model)},
         results=[record for record in records if isinstance(record, Result)],
-        matrices=[record for record in records if isinstance(record, TransferMatrix)],
+        profiles=[record for record in records if isinstance(record, Profile)],
     )
 
 
 def write_store(root, *records):
     store = Layout(root)
     store.create()
-    folders = {Model: store.models, Result: store.results, TransferMatrix: store.matrices}
     for record in records:
-        write_sealed(folders[type(record)] / f"{record.id}.json", record)
+        write_sealed(store.records / record.folder / f"{record.id}.json", record)
     return store
 
 

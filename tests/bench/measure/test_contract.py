@@ -1,5 +1,6 @@
 """A new measurement needs its own file and a place in the list; a new option, one declaration."""
 
+import json
 import shlex
 from dataclasses import dataclass
 from typing import Annotated
@@ -12,48 +13,113 @@ from bench.cli import main
 from bench.config.options import Decides, Option, options_of
 from bench.config.presets import find_preset
 from bench.config.request import TrainRequest
-from bench.measure import chunked, evaluation
-from bench.measure.accuracy import Accuracy
+from bench.measure import chunked, evaluation, keys
+from bench.measure.contract import Measurement
 from bench.measure.outcomes import CleanUnit
 from bench.plan.trained import plan_training
 from bench.train import train_unit
 from defenses.fdt.variants import Fdt
+from reports.records import Headline, Profile, profiles_of
+from reports.records.collection import Collection
 from tests.bench.support import plan, row, run
 
 
-class MirroredUnit(CleanUnit):
-    def do_chunk(self, work, rows, columns):
-        x, y = work.batch(rows)
-        for name, scored in work.scorer.score(x.flip(-1), y).items():
-            columns[name][rows] = scored
+class Shifts(Profile):
+    method: str = "shift"
+    right: list[int]
 
 
 @dataclass(frozen=True)
-class Mirrored(Accuracy):
-    name = "mirrored"
+class Shift:
+    pixels: int = 2
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftUnit(chunked.ChunkedUnit):
+    name = "shift"
+    pixels: int
+
+    @property
+    def parameters(self):
+        return {"pixels": self.pixels}
+
+    def passes(self):
+        return self.spec.members * self.pixels, 0
+
+    def begin(self, work):
+        right = torch.zeros(self.count, self.pixels, dtype=torch.bool)
+        return {"eligible": torch.ones(self.count, dtype=torch.bool), "right": right}
+
+    def do_chunk(self, work, rows, columns):
+        x, y = work.batch(rows)
+        answers = [work.scorer.score(x.roll(n + 1, -1), y)["predicted"] for n in range(self.pixels)]
+        columns["right"][rows] = torch.stack(answers, 1) == y.cpu()[:, None]
+
+
+@dataclass(frozen=True)
+class Shifting(Measurement):
+    name, settings_type, record_type = "shift", Shift, Shifts
+
+    spec: object
+    unit: ShiftUnit
+    changed: dict
 
     @classmethod
     def plan(cls, spec, protocol):
-        return [cls(spec, MirroredUnit(spec, protocol.count))] if cls.name in protocol.named else []
+        if (asked := protocol.named.get(cls.name)) is None:
+            return []
+        return [cls(spec, ShiftUnit(spec, protocol.count, **asked.values), asked.changed)]
 
     @property
-    def asked(self):
-        return super().asked | {"attack": self.name, "method": self.name}
+    def units(self):
+        return [self.unit]
+
+    @property
+    def parameters(self):
+        return {"settings": self.unit.parameters, "changed": self.changed, "shortened": False}
+
+    def record(self, store):
+        notes, columns = self.unit.read(store)
+        mean = Headline(attack=self.name, share=float(columns["right"].double().mean()))
+        right = columns["right"].sum(0).tolist()
+        return Shifts(**self.common_fields([notes]), right=right, headlines=[mean])
 
 
-def test_a_listed_measurement_is_planned_stored_and_repeated_by_its_command(tmp_path):
-    evaluation.MEASUREMENTS.append(Mirrored)
-    try:
-        mirrored = row(run(tmp_path / "first", attack="mirrored", members=1), "mirrored")
-        with pytest.raises(SystemExit, match="0"):
-            main([*shlex.split(mirrored.command)[1:], "--out", str(tmp_path / "again")])
-    finally:
-        evaluation.MEASUREMENTS.remove(Mirrored)
-    images = CleanUnit(plan().spec, mirrored.images).images()
-    x, y = images.batch(torch.arange(mirrored.images), "cpu")
-    model = bench.load_ensemble("vanilla", out=tmp_path / "first")
-    assert mirrored.correct == (model(x.flip(-1)).argmax(1) == y).sum()
-    assert row(bench.results(tmp_path / "again"), "mirrored").id == mirrored.id
+def command(*words):
+    with pytest.raises(SystemExit) as left:
+        main(list(map(str, words)))
+    return left.value.code
+
+
+def test_a_listed_measurement_is_estimated_stored_repeated_shown_and_gated(
+    tmp_path, request, capsys
+):
+    evaluation.MEASUREMENTS.append(Shifting)
+    request.addfinalizer(evaluation.MEASUREMENTS.pop)
+    first, again, baseline = tmp_path / "first", tmp_path / "again", tmp_path / "baseline.json"
+    shifted = row(run(first, attack="shift", members=1, settings={"shift.pixels": 3}), "shift")
+
+    x, y = CleanUnit(plan().spec, shifted.images).images().batch(slice(None), "cpu")
+    model = bench.load_ensemble("vanilla", out=first)
+    right = [int((model(x.roll(n, -1)).argmax(1) == y).sum()) for n in (1, 2, 3)]
+    assert shifted.accuracy == pytest.approx(sum(right) / 3 / len(y))
+    (stored,) = profiles_of(Shifts, Collection.load([first]).profiles)
+    assert stored.right == right
+
+    repeat = [*shlex.split(shifted.command)[1:], "--out", again]
+    assert command(*repeat, "--dry-run") == 0
+    assert "not estimated" not in capsys.readouterr().out
+    assert command(*repeat) == 0
+    assert "other threats" in capsys.readouterr().out
+    assert row(bench.results(again), "shift").id == shifted.id
+    assert f"{100 * shifted.accuracy:.1f}" in (again / "report/threats-digits.tex").read_text()
+
+    assert command("check", baseline, "--update", "--out", first) == 0
+    assert command("check", baseline, "--out", again) == 0
+    gated = json.loads(baseline.read_bytes())
+    next(s for s in gated["models"][0]["results"] if s["attack"] == "shift")["percent"] += 5
+    baseline.write_text(json.dumps(gated))
+    assert command("check", baseline, "--out", again) == 1
 
 
 class Extended(TrainRequest):
@@ -66,8 +132,8 @@ def test_a_new_option_joins_keys_series_and_command_only_when_it_is_used():
         return plan_training(request, find_preset("smoke"), need_data=True)[0].spec
 
     before, unused, used = spec(TrainRequest), spec(Extended), spec(Extended, blur=0.5)
-    assert (unused.identity(), unused.series) == (before.identity(), before.series)
-    assert used.identity() != before.identity()
+    assert (unused.key, unused.series) == (before.key, before.series)
+    assert used.key != before.key
     assert used.series != before.series
     assert used.command() == [*before.command()[:8], "--blur", "0.5", *before.command()[8:]]
 
@@ -95,7 +161,7 @@ def test_every_option_that_the_spec_stands_for_changes_its_id():
 
 def revisions():
     planned = plan("fdt-hybrid", attacks="fgsm,transfer,transfer-matrix")
-    by_name = {each.typed: each.revision for each in planned.rows}
+    by_name = {each.cli_name: keys.measurement_revision(each) for each in planned.rows}
     return {"model": planned.spec.revision} | by_name
 
 

@@ -71,7 +71,7 @@ def attack_unit(attack, **settings):
 def test_counted_passes_are_those_of_the_attacks_definition(attack, settings, gradients):
     """Half of the images fall at once, and only attacks that drop those gain by it."""
     unit = attack_unit(attack, **settings)
-    assert estimate.count_passes(unit)[1] == pytest.approx(2 * gradients, abs=2)
+    assert unit.passes()[1] == pytest.approx(2 * gradients, abs=2)
 
 
 def test_every_built_in_attack_and_a_plugin_are_estimated(tmp_path):
@@ -80,7 +80,7 @@ def test_every_built_in_attack_and_a_plugin_are_estimated(tmp_path):
             problem.model(problem.x.repeat(3, 1, 1, 1))
             return problem.x
 
-    assert estimate.count_passes(attack_unit(Thrice)) == (2 * 3, 0)
+    assert attack_unit(Thrice).passes() == (2 * 3, 0)
     assert "ot estimated" not in " ".join(listing(tmp_path, attacks=list(ATTACKS)))
 
 
@@ -90,7 +90,7 @@ def test_an_attack_that_never_gives_up_is_not_estimated(tmp_path, monkeypatch):
             while True:
                 problem.model(problem.x)
 
-    monkeypatch.setattr(estimate, "SECONDS_TO_COUNT", 0.05)
+    monkeypatch.setattr("bench.measure.passes.SECONDS_TO_COUNT", 0.05)
     assert "not estimated" in line(listing(tmp_path, attacks=Endless), "  Endless at")
 
 
