@@ -14,16 +14,15 @@ from torch.utils.data import DataLoader, Dataset
 from attacks.contract import Attack
 from bench.config import names
 from bench.config.options import options_of
-from bench.config.request import EvalRequest, Placement, TrainRequest
+from bench.config.request import DEFAULT_STORE, EvalRequest, Placement, TrainRequest
 from bench.errors import InputError
 from bench.models.classifier import handing_back
 from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
 from bench.plan.runs import OTHER_CODE, find_run, is_label, stored_weights
-from bench.running.execute import Outcome
 from bench.store.cache import Store
-from bench.studies.planning import Planner
-from bench.studies.study import Study, frontier_study
+from bench.studies.planning import Planner, Studies
+from bench.studies.study import frontier_study
 from defenses.defense import Defense
 from reports.formats.flat_rows import result_rows, to_frame
 
@@ -100,31 +99,7 @@ def run(
         quiet: Whether to print no progress.
         force: Whether to discard what the store has of this work, training included, and redo it.
     """
-    request = TrainRequest.of(
-        defenses=defense,
-        members=members,
-        seeds=seeds,
-        epochs=epochs,
-        init=init,
-        monitor=monitor,
-        dataset=dataset,
-        data_dir=data_dir,
-        split=split,
-        image_size=image_size,
-        resize=resize,
-        arch=arch,
-        rule=rule,
-        label=name,
-        attacks=attack,
-        eps=eps,
-        norm=norm,
-        images=images,
-        save_adversarial=save_adversarial,
-        preset=preset,
-        settings=settings,
-    )
-    placement = Placement(device=device, workers=workers, out=Path(out), force=force)
-    return _answer(request, placement, quiet)
+    return _rows(TrainRequest, locals())
 
 
 def evaluate(
@@ -185,34 +160,7 @@ def evaluate(
 
     The other arguments are those of `run`.
     """
-    request = EvalRequest.of(
-        models=model,
-        class_map=class_map,
-        defense=defense,
-        mean=mean,
-        std=std,
-        relu_slope=relu_slope,
-        model_dir=model_dir,
-        straight_through=straight_through,
-        allow_code=allow_code,
-        dataset=dataset,
-        data_dir=data_dir,
-        split=split,
-        image_size=image_size,
-        resize=resize,
-        arch=arch,
-        rule=rule,
-        label=name,
-        attacks=attack,
-        eps=eps,
-        norm=norm,
-        images=images,
-        save_adversarial=save_adversarial,
-        preset=preset,
-        settings=settings,
-    )
-    placement = Placement(device=device, workers=workers, out=Path(out), force=force)
-    return _answer(request, placement, quiet)
+    return _rows(EvalRequest, locals())
 
 
 def frontier(
@@ -233,7 +181,9 @@ def frontier(
             each defense's most robust one that reaches it is measured on the test split.
         **options: The other arguments of `run`.
     """
-    return _study(frontier_study(tries, min_clean), *_sort_options(options | {"defense": defense}))
+    return _rows(
+        TrainRequest, _of_run(options) | {"defense": defense}, frontier_study(tries, min_clean)
+    )
 
 
 def run_study(study: str | Path, **options: Any) -> "pandas.DataFrame":
@@ -244,32 +194,8 @@ def run_study(study: str | Path, **options: Any) -> "pandas.DataFrame":
         **options: Those arguments of `run` that scale or place a study, such as `dataset`,
             `preset`, `seeds`, `settings` and `out`.
     """
-    flags, placement, quiet = _sort_options(options)
-    flags.refuse_with_a_study()
     is_file = isinstance(study, Path) or study.lower().endswith(".toml")
-    return _study([Path(study).expanduser() if is_file else study], flags, placement, quiet)
-
-
-def _sort_options(options: Mapping[str, Any]) -> tuple[TrainRequest, Placement, bool]:
-    """Only what was given is set, since the rest is the study's to say."""
-    known = inspect.signature(run).parameters
-    given = {names.match(name, known, "argument"): value for name, value in options.items()}
-    asked, placed = (
-        {
-            field: given[name]
-            for field, option in options_of(kind).items()
-            if (name := field if field in known else option.flag.removeprefix("--")) in given
-        }
-        for kind in (TrainRequest, Placement)
-    )
-    placed["out"] = Path(given.get("out", known["out"].default))
-    return TrainRequest.of(**asked), Placement(**placed), given.get("quiet", False)
-
-
-def _study(
-    studies: Sequence[str | Path] | Study, flags: TrainRequest, placement: Placement, quiet: bool
-) -> "pandas.DataFrame":
-    return _rows(lambda pipeline: Planner(pipeline, studies, flags).execute(), placement, quiet)
+    return _rows(TrainRequest, _of_run(options), [Path(study).expanduser() if is_file else study])
 
 
 def load_ensemble(
@@ -297,18 +223,32 @@ def load_ensemble(
     return Ensemble(weights.members(store), weights.combiner(store) or model.rule).eval()
 
 
-def _answer(
-    request: TrainRequest | EvalRequest, placement: Placement, quiet: bool
-) -> "pandas.DataFrame":
-    return _rows(lambda pipeline: pipeline.execute(pipeline.plan(request)), placement, quiet)
+def _of_run(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse any option that `run` does not take."""
+    known = inspect.signature(run).parameters
+    return {names.match(name, known, "argument"): value for name, value in options.items()}
+
+
+def _fields(kind: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick a class's options from the arguments, which are named after a field or its flag."""
+    return {
+        field: arguments[name]
+        for field, option in options_of(kind).items()
+        if (name := field if field in arguments else option.flag.lstrip("-").lower()) in arguments
+    }
 
 
 def _rows(
-    work: Callable[[Pipeline], Outcome], placement: Placement, quiet: bool
+    kind: type[TrainRequest | EvalRequest], arguments: Mapping[str, Any], studies: Studies = ()
 ) -> "pandas.DataFrame":
-    pipeline = Pipeline(placement, Console(stderr=True, quiet=quiet))
+    request, out = kind.of(**_fields(kind, arguments)), Path(arguments.get("out", DEFAULT_STORE))
+    placement = Placement(**_fields(Placement, arguments) | {"out": out})
+    pipeline = Pipeline(placement, Console(stderr=True, quiet=arguments.get("quiet", False)))
     # The caller may have switched gradients off.
     with torch.inference_mode(False), handing_back():
-        outcome = work(pipeline)
+        if studies and isinstance(request, TrainRequest):
+            outcome = Planner(pipeline, studies, request).execute()
+        else:
+            outcome = pipeline.execute(pipeline.plan(request))
     outcome.raise_failures()
     return to_frame(result_rows(outcome.records))

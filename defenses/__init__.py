@@ -33,3 +33,4 @@ DEFENSES: dict[str, type[Defense]] = {
     "dverge-at": DvergeAt,
     "igat": Igat,
 }
+DEFAULT_DEFENSES = ("vanilla", "fdt-hybrid")

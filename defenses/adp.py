@@ -57,6 +57,8 @@ class Adp(Defense):
 class AdpAt(Adp):
     """ADP, plus every member's cross-entropy on PGD images made against the ensemble."""
 
+    budget_setting: ClassVar[str] = "eps"
+
     eps: Share = 8 / 255
     """The L∞ budget of the PGD."""
     steps: Count = 10

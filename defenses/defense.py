@@ -85,6 +85,10 @@ class Defense:
     """Raise it when the same settings would give other weights."""
     joint: ClassVar[bool] = False
     """True if `loss` needs all members at once; otherwise it gets one at a time."""
+    settings_scope: ClassVar[str] = ""
+    """A prefix of `--set` keys that reaches it and its sibling defenses, as `fdt` does."""
+    budget_setting: ClassVar[str] = ""
+    """The setting that is its training ε, which a study scales along with its dataset."""
 
     def tradeoff(self) -> Tradeoff | None:
         """The setting that `bench frontier` varies, with its values; None if there is none."""

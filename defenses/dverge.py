@@ -81,6 +81,8 @@ class Dverge(Defense):
 class DvergeAt(Dverge):
     """DVERGE, plus each member's cross-entropy on PGD images made against itself."""
 
+    budget_setting: ClassVar[str] = "at_eps"
+
     at_eps: Share = 8 / 255
     """The L∞ budget of the PGD."""
     at_steps: Count = 10

@@ -25,6 +25,7 @@ class NFgsm(Vanilla):
   title = {Make Some Noise: Reliable and Efficient Single-Step Adversarial Training},
   booktitle = {Advances in Neural Information Processing Systems},
   year = {2022}}"""
+    budget_setting: ClassVar[str] = "eps"
 
     eps: Share = 8 / 255
     """The size of the sign step."""

@@ -20,6 +20,7 @@ class PgdAt(Vanilla):
     """Independent members, each trained on PGD images made against itself."""
 
     citation: ClassVar[str] = MADRY
+    budget_setting: ClassVar[str] = "eps"
 
     eps: Share = 8 / 255
     """The L∞ budget in training."""

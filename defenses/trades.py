@@ -31,6 +31,7 @@ class Trades(Vanilla):
     El Ghaoui, Laurent and Jordan, Michael I.},
   booktitle = {International Conference on Machine Learning},
   year = {2019}}"""
+    budget_setting: ClassVar[str] = "eps"
 
     beta: NonNegative = 6.0
     """The weight of the divergence."""

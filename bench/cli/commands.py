@@ -40,15 +40,9 @@ Settings = Annotated[
 @with_flags(TrainRequest)
 def run(request: TrainRequest, placement: Placement, study: StudyFile = None) -> None:
     """Train ensembles, attack them, print a table and write the report."""
-    if study:
-        request.refuse_with_a_study()
+    from bench.cli.work import answer
 
-    from bench.cli.work import answer, run_studies
-
-    if study:
-        run_studies([study], request, placement)
-    else:
-        answer(request, placement)
+    answer(request, placement, [study] if study else [])
 
 
 @with_flags(EvalRequest, without=["compile"])
@@ -69,9 +63,9 @@ def reproduce(
             print(f"Wrote {path}. Edit it, then: bench run {path}")
         return
 
-    from bench.cli.work import run_studies
+    from bench.cli.work import answer
 
-    run_studies(studies, request, placement)
+    answer(request, placement, studies)
 
 
 @with_flags(TrainRequest, without=["label"])
@@ -79,10 +73,10 @@ def frontier(
     request: TrainRequest, placement: Placement, tries: Tries = None, min_clean: MinClean = None
 ) -> None:
     """Vary each defense's strength, and compare the defenses at equal clean accuracy."""
-    from bench.cli.work import run_studies
+    from bench.cli.work import answer
     from bench.studies.study import frontier_study
 
-    run_studies(frontier_study(tries, min_clean), request, placement)
+    answer(request, placement, frontier_study(tries, min_clean))
 
 
 def list_all(defense: ListedDefenses = None, attack: ListedAttacks = None) -> None:

@@ -204,12 +204,3 @@ def descriptions(cls: type) -> dict[str, str]:
                 case ast.AnnAssign(target=ast.Name(field)), ast.Expr(ast.Constant(str(text))):
                     found[field] = " ".join(text.split())
     return found
-
-
-def set_flags(settings: Settings) -> list[str]:
-    """The `--set` words that give these settings."""
-    return [
-        word
-        for key, value in settings.items()
-        for word in ("--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}")
-    ]

@@ -91,6 +91,7 @@ class Architecture:
             make_leaky(network, relu_slope)
         member = Member(network, mean or [0.0] * shape[0], std or [1.0] * shape[0])
         if self.origin.builtin:
+            member.built_in = True
             member.use_channels_last()
         return member
 

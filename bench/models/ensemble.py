@@ -29,6 +29,8 @@ class Member(nn.Module):
         super().__init__()
         self.normalizer = Normalizer(mean, std)
         self.model = model
+        self.built_in = False
+        """True if the network is one of ours, and so deterministic and safe to fuse."""
         self.channels_last = False
 
     def use_channels_last(self) -> None:

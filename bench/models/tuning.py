@@ -45,7 +45,7 @@ class SmallConvolution(nn.Module):
 
 
 def is_built_in(member: nn.Module) -> TypeGuard[Member]:
-    return isinstance(member, Member) and member.channels_last
+    return isinstance(member, Member) and member.built_in
 
 
 def tuned_for_attacks(member: nn.Module) -> nn.Module:

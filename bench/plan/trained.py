@@ -20,10 +20,9 @@ from bench.train.ensemble_units import ensemble_units, try_a_step
 from bench.train.loop import CPU
 from bench.train.monitor import IMAGES, Monitor
 from bench.train.train_unit import TrainUnit
-from defenses import DEFENSES
+from defenses import DEFAULT_DEFENSES, DEFENSES
 from defenses.defense import Defense
 
-DEFAULT_DEFENSES = ("vanilla", "fdt-hybrid")
 ALL = "all"
 
 

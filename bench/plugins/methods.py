@@ -18,7 +18,6 @@ from bench.plugins.registry import Origin, Registry
 from defenses import DEFENSES
 from defenses.combination import Combination
 from defenses.defense import Defense
-from defenses.fdt.variants import Fdt
 from reports.records import Settings
 from reports.records.sealed import digest
 
@@ -163,7 +162,7 @@ def resolve(
         reference = type(reference)
     reference = next((name for name in DEFENSES if DEFENSES[name] is reference), reference)
     origin, cls = find_class(contract, reference, also)
-    scopes = ["fdt", origin.name] if issubclass(cls, Fdt) else [origin.name]
+    scopes = list(filter(None, [getattr(cls, "settings_scope", ""), origin.name]))
     parents = {
         name: base for base in cls.__mro__[:0:-1] for name in DEFENSES if DEFENSES[name] is base
     }

@@ -17,11 +17,11 @@ from bench.data import DataFacts, DataSource, catalogue, describe
 from bench.errors import InputError
 from bench.measure.protocol import SUITES
 from bench.models import hubs
-from bench.plan.trained import ALL, DEFAULT_DEFENSES
+from bench.plan.trained import ALL
 from bench.plugins.methods import split_pair
-from bench.studies.scaling import Scaling
+from bench.studies.scaling import Scaling, overlap
 from bench.studies.study import Keys, Study, Variant
-from defenses import DEFENSES
+from defenses import DEFAULT_DEFENSES, DEFENSES
 from reports.records import WORST_CASE
 from reports.text import budget
 
@@ -35,21 +35,21 @@ class Run:
 
     request: TrainRequest | EvalRequest
     dataset: str
-    """This and the next two are as the study has them, before any scaling."""
+    """The dataset, settings and budgets as the study has them, before any scaling."""
     settings: Mapping[str, Any]
     eps: Mapping[float, float]
-    """By the ε that is used."""
+    """The study's ε, by the ε that is used."""
     swept: tuple[str, ...]
 
 
 class Grid:
     def __init__(self, study: Study, folder: Path, flags: TrainRequest, preset: Preset) -> None:
-        """`folder` is where the study's paths start; `flags` has only those typed as set."""
+        """`folder` is where the study's paths start; only the typed `flags` count as set."""
         self.study, self.folder, self.flags, self.preset = study, folder, flags, preset
         self._other_data = "dataset" in flags.model_fields_set
         self.variants = [self._inherited(variant) for variant in study.variant or [Variant()]]
         self.changes: dict[str, None] = {}
-        """What the flags made of the study, in words."""
+        """Phrases that say how the flags changed the study."""
         self._refuse_too_many()
 
     def runs(self) -> Iterator[Run]:
@@ -168,7 +168,7 @@ class Grid:
     def _scaled(
         self, variant: Variant, dataset: str, settings: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[float, float]]:
-        """The settings to use, and the study's ε by each ε to use."""
+        """Return the settings to use, and the study's ε by each ε to use."""
         written = catalogue().get(names.find(dataset, catalogue()) or "")
         if not (variant.dataset and self._other_data):
             return settings, {eps: eps for eps in variant.eps}
@@ -188,7 +188,7 @@ class Grid:
         return scaled, budgets
 
     def _path(self, written: str) -> str:
-        """From the working folder or `~`, so that a stored command has no path of this machine."""
+        """Return a relative path, so that a stored command has no path of this machine."""
         return written if written.startswith("~") else os.path.relpath(self.folder / written)
 
     def _dataset(self, written: str) -> str:
@@ -226,23 +226,16 @@ def _fixed(keys: Keys) -> dict[str, Any]:
     return fixed
 
 
-def _overlap(one: str, other: str) -> bool:
-    """Whether two keys can reach the same setting, as `fdt.tau1` and `fdt-hybrid.tau1` do."""
-    (scope, _, field), (theirs, _, same) = (names.fold(key).rpartition(".") for key in (one, other))
-    family = "fdt" in (scope, theirs) and scope.startswith("fdt") and theirs.startswith("fdt")
-    return field == same and (scope == theirs or family)
-
-
 def _without(settings: dict[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
-    """Less those that `others` replace. One for all of FDT stays under one for a single form."""
+    """Drop the settings that `others` replace. A shared scope stays under a single defense's."""
 
     def replaced(key: str, by: str) -> bool:
-        return _overlap(key, by) and len(names.fold(by)) <= len(names.fold(key))
+        return overlap(key, by) and len(names.fold(by)) <= len(names.fold(key))
 
     return {k: v for k, v in settings.items() if not any(replaced(k, by) for by in others)}
 
 
 def _refuse_clash(ours: Mapping[str, Any], theirs: Mapping[str, Any], message: str) -> None:
     for key, other in product(ours, theirs):
-        if _overlap(key, other):
+        if overlap(key, other):
             raise InputError(message.format(key))

@@ -30,16 +30,18 @@ from reports.records.study_record import Block, StudyRecord
 from reports.sections.studies.block_results import headings
 from reports.text import assignments, counted, file_names
 
+Studies = Sequence[str | Path] | Study
+"""A text names a shipped study, and a path a user's file."""
+
 
 class Planner:
-    def __init__(
-        self, pipeline: Pipeline, studies: Sequence[str | Path] | Study, flags: TrainRequest
-    ) -> None:
-        """A text names a shipped study, and a path a user's file. `flags` scale all of them."""
+    def __init__(self, pipeline: Pipeline, studies: Studies, flags: TrainRequest) -> None:
+        """`flags` scale all of the studies."""
         if isinstance(studies, Study):
             path = Path(f"{studies.layout}-{Path(str(flags.dataset)).stem}.toml")
             read, folders = {path: studies}, {path: Path()}
         else:
+            flags.refuse_with_a_study()
             # A shipped study's paths start at the working folder, and a user's at its own.
             folders = dict.fromkeys(shipped_files(s for s in studies if isinstance(s, str)), Path())
             folders |= {path: path.parent for path in studies if isinstance(path, Path)}

@@ -56,7 +56,7 @@ def _block(dataset: str, plan: Sequence[Planned]) -> Block:
 def _measure(row: Measurement, run: Run) -> Measure:
     asked = row.parameters
     eps = asked.get("eps")
-    method = asked.get("method", row.name)
+    method = str(asked.get("method", row.name))
     changed = without_prefix(flattened(asked["changed"]), method)
     return Measure(
         attack=asked.get("attack", method),

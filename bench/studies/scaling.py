@@ -8,18 +8,25 @@ import numpy as np
 from bench.config import names
 from bench.config.settings import parse_value
 from bench.data import DataFacts
-from defenses.fdt.spectrum import percentage
+from defenses import DEFENSES
 
-THRESHOLDS = ("tau1", "tau2")
-TRAINING_BUDGETS = (
-    *(f"{name}.eps" for name in ("pgd-at", "n-fgsm", "trades", "hat", "adp-at", "igat")),
-    "dverge-at.at_eps",
-)
+TRAINING_BUDGETS = [
+    f"{name}.{d.budget_setting}" for name, d in DEFENSES.items() if d.budget_setting
+]
+SHARED_SCOPES = {defense.settings_scope for defense in DEFENSES.values()} - {""}
+
+
+def overlap(one: str, other: str) -> bool:
+    """Say whether two keys can reach the same setting, as under a shared and a single scope."""
+    (ours, _, field), (theirs, _, same) = (names.fold(key).rpartition(".") for key in (one, other))
+    wider, narrower = sorted([ours, theirs], key=len)
+    shared = wider in SHARED_SCOPES and narrower.startswith(wider)
+    return field == same and (ours == theirs or shared)
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The study's dataset's own two values become the other's, and the rest keep their order."""
+    """Maps one dataset's two default values to the other's, and interpolates the rest."""
 
     written: DataFacts
     used: DataFacts
@@ -38,20 +45,16 @@ class Scaling:
             return value
         if names.find(key, TRAINING_BUDGETS):
             return value if self.written.eps == self.used.eps else self.eps(number)
-        scope, _, field = key.rpartition(".")
-        if names.fold(scope).startswith("fdt") and names.find(field, THRESHOLDS):
-            return self._percentile(number) or value
-        return value
-
-    def _percentile(self, amplitude: float) -> str | None:
-        """None unless the study's data has amplitudes as thresholds, and the other percentiles."""
-        ours, theirs = (
-            [f.settings[f"fdt.{t}"] for t in THRESHOLDS] for f in (self.written, self.used)
-        )
-        if isinstance(ours[0], str) or not isinstance(theirs[0], str):
-            return None
-        low, high = map(float, ours)
-        shares = [percentage(str(threshold)) for threshold in theirs]
-        if amplitude > high:  # What lies above it halves as the threshold doubles.
-            return f"{100 - (100 - shares[1]) * high / amplitude:.3g}%"
-        return f"{np.interp(amplitude, (0, low, high), (0, *shares)):.3g}%"
+        # A setting may be an absolute threshold on one dataset, and a percentile on the other.
+        anchors = {
+            name: (float(own), float(theirs.removesuffix("%")))
+            for name, own in self.written.settings.items()
+            if not isinstance(own, str)
+            and (theirs := str(self.used.settings.get(name))).endswith("%")
+        }
+        if not any(overlap(key, name) for name in anchors):
+            return value
+        thresholds, shares = zip((0, 0), *sorted(anchors.values()), strict=True)
+        if number > thresholds[-1]:  # The share above it halves as the threshold doubles.
+            return f"{100 - (100 - shares[-1]) * thresholds[-1] / number:.3g}%"
+        return f"{np.interp(number, thresholds, shares):.3g}%"

@@ -31,6 +31,7 @@ class Fdt(Defense):
   booktitle = {International Conference on Learning Representations},
   note = {Review version, OpenReview KW8yzAOIZr},
   year = {2025}}"""
+    settings_scope: ClassVar[str] = "fdt"
     bands: ClassVar[Bands]
 
     tau1: float | str = 0.2

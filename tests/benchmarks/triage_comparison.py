@@ -53,6 +53,7 @@ def load(name):
     if name not in TRAINED:
         members = load_members(weights)
         for member in members:
+            member.built_in = True
             member.use_channels_last()
         return members, *cifar_images(data / "cifar10.npz", 200), budgets, 64
     dataset, defense = name.split("-", 1)
