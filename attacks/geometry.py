@@ -77,8 +77,8 @@ def sign_ascent(
     objective: Callable[[Tensor], Tensor],
     x: Tensor,
     *,
-    eps: float,
-    step_size: float,
+    eps: float | Tensor,
+    step_size: float | Tensor,
     steps: int,
     momentum: float = 0.0,
     start: Tensor | None = None,
@@ -101,6 +101,6 @@ def sign_ascent(
     return current.detach()
 
 
-def jitter(x: Tensor, eps: float) -> Tensor:
+def jitter(x: Tensor, eps: float | Tensor) -> Tensor:
     """A uniform random start from the global generator."""
-    return x + torch.empty_like(x).uniform_(-eps, eps)
+    return x + (2 * torch.rand_like(x) - 1) * eps

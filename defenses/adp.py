@@ -84,7 +84,7 @@ class AdpAt(Adp):
         logits = torch.stack([member(adversarial) for member in members])
         return clean + self.adversarial_loss(logits, batch.y)
 
-    def step_size(self, eps: float) -> float:
+    def step_size(self, eps: float | Tensor) -> float | Tensor:
         return 2.5 * eps / self.steps
 
     def adversarial_loss(self, logits: Tensor, y: Tensor) -> Tensor:

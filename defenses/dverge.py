@@ -14,7 +14,7 @@ from attacks.geometry import sign_ascent
 from attacks.settings import Count, Positive, Share
 from defenses.defense import Defense, Tradeoff
 from defenses.gradients import pgd, require_pairs
-from defenses.inputs import Batch, Task
+from defenses.inputs import Batch, Epoch, Task
 from defenses.layers import count_layers, features
 from defenses.recipe import Recipe
 
@@ -60,8 +60,11 @@ class Dverge(Defense):
         return torch.stack(losses).sum()
 
     def draw_layer(self, layers: int, batch: Batch) -> int:
-        draw = batch.step // self.layer_steps if self.layer_steps else 0
-        return int(batch.epoch.data.rng("layer", batch.epoch.number, draw).integers(layers))
+        def layer_at(epoch: Epoch, step: int) -> int:
+            draw = step // self.layer_steps if self.layer_steps else 0
+            return int(epoch.data.rng("layer", epoch.number, draw).integers(layers))
+
+        return batch.choose(layer_at)
 
     def distil(self, member: nn.Module, x: Tensor, targets: Tensor, layer: int) -> Tensor:
         """The images near `x` whose features are nearest to those of `targets`."""

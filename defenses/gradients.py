@@ -22,9 +22,9 @@ def pgd(
     x: Tensor,
     y: Tensor,
     *,
-    eps: float,
+    eps: float | Tensor,
     steps: int = 10,
-    step_size: float | None = None,
+    step_size: float | Tensor | None = None,
     eval_mode: bool = True,
 ) -> Tensor:
     """Adversarial images to train on: L∞ PGD on the cross-entropy, from a random start.

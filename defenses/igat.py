@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from attacks.combiners import log_mean_softmax
 from attacks.settings import Count, NonNegative
@@ -33,12 +32,12 @@ class Igat(AdpAt):
     confidence_weight: NonNegative = 10.0
     """The weight of R, which lowers each member's confidence in its likeliest wrong class."""
 
-    def step_size(self, eps: float) -> float:
+    def step_size(self, eps: float | Tensor) -> float | Tensor:
         # Fewer than ten of the published steps would search less far than `adp-at` does.
         return 2.5 * eps / min(self.steps, 10)
 
     def adversarial_loss(self, logits: Tensor, y: Tensor) -> Tensor:
-        true_class = F.one_hot(y, logits.shape[-1]).bool()
+        true_class = y[:, None] == torch.arange(logits.shape[-1], device=y.device)
         log_p = logits.log_softmax(-1)
         log_true = (log_p * true_class).sum(-1)
         drawn = log_true.sort(0).values.gather(0, draw_ranks(log_true)[None])[0]

@@ -65,9 +65,16 @@ class EpochPlan:
     """Tensors that the loop moves to the device and hands back as `Batch.state`."""
 
 
+Choice = Callable[[Epoch, int], int]
+
+
 @dataclass(frozen=True)
 class Batch:
-    """One step's images. Its tensors are on the training device."""
+    """One step's images. Its tensors are on the training device.
+
+    `step` and `progress` are Python numbers, except in a step that `--compile` captures as a CUDA
+    graph. There they are tensors, and a step that turns them into numbers is not captured.
+    """
 
     x: Tensor
     """float32 in [0, 1], N×C×H×W."""
@@ -79,9 +86,9 @@ class Batch:
     """The epoch plan's tensors, and under `precomputed` the one that the defense asked for."""
     epoch: Epoch
     """The epoch that this step belongs to."""
-    step: int
+    step: int | Tensor
     """Counted from 0 within the epoch."""
-    progress: float
+    progress: float | Tensor
     """The share of training that is done, from 0 to 1."""
     another: Callable[[], Tensor]
     """Gives an independent batch of augmented images, of the same size."""
@@ -93,7 +100,19 @@ class Batch:
     """What `Defense.make_preprocessor` returned, if the defense is joint."""
     combiner: nn.Module | None = None
     """What `Defense.make_combiner` returned, if the defense is joint."""
+    chooser: Callable[[Choice], int] | None = None
+    """Set by the loop, which must see the answers of `choose` to capture a step."""
 
-    def faded_in(self, share: float) -> float:
+    def faded_in(self, share: float) -> float | Tensor:
         """A factor that grows from 0 to 1 over the first `share` of training."""
-        return min(1.0, self.progress / share) if share else 1.0
+        if not share:
+            return 1.0
+        grown = self.progress / share
+        return grown.clamp(max=1) if isinstance(grown, Tensor) else min(1.0, grown)
+
+    def choose(self, choice: Choice) -> int:
+        """Return `choice(epoch, step)`, a number on which the step's Python may branch.
+
+        `choice` must depend on nothing else that changes. Each answer gets its own CUDA graph.
+        """
+        return self.chooser(choice) if self.chooser else choice(self.epoch, int(self.step))

@@ -59,7 +59,7 @@ class Trs(Defense):
         return losses.sum() + self.lambda_a * similarity + self.lambda_b * SMOOTHNESS_SCALE * size
 
     def roughest(
-        self, members: Sequence[nn.Module], x: Tensor, y: Tensor, progress: float
+        self, members: Sequence[nn.Module], x: Tensor, y: Tensor, progress: float | Tensor
     ) -> Tensor:
         """The images near `x` at which the members' gradients are largest."""
         delta = self.delta_start + (self.delta_end - self.delta_start) * progress

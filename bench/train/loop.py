@@ -13,9 +13,10 @@ from attacks.combiners import Combiner
 from bench.devices.memory import PeakMemory, keep_freed_memory
 from bench.devices.seeding import seeded
 from bench.errors import BenchError, InputError
+from bench.train.average import WeightAverage
 from bench.train.batches import Draw, augment, draw_epoch, rows_on, to_float
 from defenses.defense import Defense, overridden
-from defenses.inputs import Batch, Epoch, Task, TrainingSet
+from defenses.inputs import Batch, Choice, Epoch, Task, TrainingSet
 from defenses.prediction import Preprocessor
 from defenses.recipe import Recipe, derive_seed
 
@@ -35,6 +36,21 @@ class TrainerConfig:
     """None if the members train together."""
     seed: int
     """Of this member's order, augmentation and noise."""
+
+
+@dataclass(frozen=True)
+class StepInputs:
+    """All that differs between steps. A captured step gets its numbers as tensors."""
+
+    epoch: Epoch
+    state: Mapping[str, Tensor]
+    draw: Draw
+    other: Draw
+    """The draw behind `Batch.another`."""
+    step: int | Tensor
+    progress: float | Tensor
+    average_weight: float | Tensor
+    chooser: Callable[[Choice], int] | None = None
 
 
 class Trainer:
@@ -57,7 +73,8 @@ class Trainer:
         self.members = nn.ModuleList(members)
         self.callers: list[nn.Module] = list(self.members)
         """What the defense calls: the members, or faster wrappers around them."""
-        self.begin_step: Callable[[], None] = lambda: None
+        self.take_step: Callable[[StepInputs], Tensor] | None = None
+        """A faster form of `plain_step`, if there is one."""
         self.images = rows_on(device, config.data.images)
         self.labels = config.data.labels.to(device)
         self.parameters = [each for each in self.trained.parameters() if each.requires_grad]
@@ -81,24 +98,27 @@ class Trainer:
 
     def steps(self, number: int, precomputed: Tensor | None) -> Iterator[tuple[Tensor, float]]:
         """Take an epoch's steps one by one, yielding each loss and the share of training done."""
-        recipe = self.config.recipe
         for group in self.optimizer.param_groups:
-            group["lr"] = recipe.lr_at(number)
-        for batch in self.batches(number, precomputed):
-            self.begin_step()
-            with _autocast(self.device, recipe):
-                loss = self.config.defense.loss(self.callers, batch)
-            self.memory.sample()
-            self.optimizer.zero_grad()
-            # Naming the inputs spares the gradients of images that a loss made differentiable.
-            loss.backward(inputs=self.parameters)
-            self.optimizer.step()
-            with torch.no_grad():
-                self.config.defense.after_step(list(self.members), batch)
-                self.average.update()
-            yield loss.detach(), batch.progress
+            group["lr"] = self.config.recipe.lr_at(number)
+        for inputs in self.step_inputs(number, precomputed):
+            yield (self.take_step or self.plain_step)(inputs), float(inputs.progress)
 
-    def batches(self, number: int, precomputed: Tensor | None) -> Iterator[Batch]:
+    def plain_step(self, inputs: StepInputs) -> Tensor:
+        """Train on one batch, and return its loss. Nothing here waits for the device."""
+        defense, batch = self.config.defense, self.batch(inputs)
+        with _autocast(self.device, self.config.recipe):
+            loss = defense.loss(self.callers, batch)
+        self.memory.sample()
+        self.optimizer.zero_grad()
+        # Naming the inputs spares the gradients of images that a loss made differentiable.
+        loss.backward(inputs=self.parameters)
+        self.optimizer.step()
+        with torch.no_grad():
+            defense.after_step(list(self.members), batch)
+            self.average.update(inputs.average_weight)
+        return loss.detach()
+
+    def step_inputs(self, number: int, precomputed: Tensor | None) -> Iterator[StepInputs]:
         config, recipe = self.config, self.config.recipe
         epoch = Epoch(config.task, config.data, number, config.member)
         plan = config.defense.plan_epoch(epoch)
@@ -109,21 +129,26 @@ class Trainer:
             raise BenchError(f"the defense chose no images for epoch {number + 1}")
         rng = np.random.default_rng(derive_seed(config.seed, "order", number))
         draws, others = (draw_epoch(indices, recipe, rng, self.device) for _ in range(2))
-        own = {name: self.trained[name] for name in OWN_MODULES if name in self.trained}
         for step, (draw, other) in enumerate(zip(draws, others, strict=True)):
-            batch = Batch(
-                x=to_float(self.images[draw.index]),
-                y=self.labels[draw.index],
-                index=draw.index,
-                state=state,
-                epoch=epoch,
-                step=step,
-                progress=(number + step / len(draws)) / recipe.epochs,
-                another=partial(self._augmented, other),
-                frozen=self.frozen,
-                **own,
-            )
-            yield replace(batch, x=augment(config.defense.transform(batch), draw.moves, recipe))
+            progress = (number + step / len(draws)) / recipe.epochs
+            yield StepInputs(epoch, state, draw, other, step, progress, self.average.next_weight())
+
+    def batch(self, inputs: StepInputs) -> Batch:
+        config, draw = self.config, inputs.draw
+        batch = Batch(
+            x=to_float(self.images[draw.index]),
+            y=self.labels[draw.index],
+            index=draw.index,
+            state=inputs.state,
+            epoch=inputs.epoch,
+            step=inputs.step,
+            progress=inputs.progress,
+            another=partial(self._augmented, inputs.other),
+            frozen=self.frozen,
+            chooser=inputs.chooser,
+            **{name: self.trained[name] for name in OWN_MODULES if name in self.trained},
+        )
+        return replace(batch, x=augment(config.defense.transform(batch), draw.moves, config.recipe))
 
     def _augmented(self, draw: Draw) -> Tensor:
         return augment(to_float(self.images[draw.index]), draw.moves, self.config.recipe)
@@ -167,29 +192,6 @@ class Trainer:
                 value = torch.empty_like(parameter).copy_(value)
             moments.setdefault(int(position), {})[name] = value.clone()
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
-
-
-class WeightAverage:
-    """A moving average of parameters, which forgets faster at first. With no decay it is idle."""
-
-    def __init__(self, parameters: Sequence[Tensor], decay: float) -> None:
-        self.decay = decay
-        self.parameters = parameters if decay else []
-        self.means = [parameter.detach().clone() for parameter in self.parameters]
-        self.steps = torch.zeros((), dtype=torch.int64)
-        self.state = {f"average/{position}": mean for position, mean in enumerate(self.means)}
-        if decay:
-            self.state["average/steps"] = self.steps
-
-    def update(self) -> None:
-        if self.decay:
-            step = int(self.steps.add_(1))
-            decay = min(self.decay, (1 + step) / (10 + step))
-            torch._foreach_lerp_(self.means, list(self.parameters), 1 - decay)
-
-    def copy_to(self, parameters: Sequence[Tensor]) -> None:
-        for parameter, mean in zip(parameters, self.means, strict=False):
-            parameter.detach().copy_(mean)
 
 
 def predicting_modules(defense: Defense, task: Task, seed: int) -> dict[str, nn.Module]:

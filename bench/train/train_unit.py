@@ -24,7 +24,7 @@ from bench.plugins.registry import Origin
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.batches import rows_on
-from bench.train.compiling import speed_up
+from bench.train.fast_paths import speed_up
 from bench.train.loop import OWN_MODULES, Trainer, TrainerConfig
 from bench.train.monitor import Monitor, log_to_tensorboard
 from defenses.defense import Defense
@@ -273,7 +273,7 @@ class TrainUnit(Unit):
             info = saved[0].info
             trainer.restore(saved[1])
         ours = self.setup.arch.origin.builtin and self.defense.origin.builtin
-        speed_up(trainer, context.compile, ours=ours, tell=store.tell)
+        speed_up(trainer, context.compile, ours=ours, log=store.tell)
 
         loaded: dict[str, Tensor] = {}
         checkpoint_due = context.checkpoint_timer()

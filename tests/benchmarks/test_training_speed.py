@@ -10,7 +10,7 @@ from bench.config.presets import find_preset
 from bench.config.request import TrainRequest
 from bench.models.tuning import tuned_for_attacks
 from bench.plan.trained import plan_training
-from bench.train.compiling import speed_up
+from bench.train.fast_paths import speed_up
 from bench.train.loop import Trainer
 from bench.train.precomputed import batch_size
 from defenses.dverge import Dverge

@@ -18,7 +18,7 @@ from bench.running import workers
 from bench.running.launcher import UnitEnd
 from bench.store import locks, units
 from bench.store.cache import Store
-from bench.train import compiling, precomputed
+from bench.train import precomputed
 from bench.train.train_unit import Trained
 from tests.bench.running.toys import Toy, failures, recording_reporter
 from tests.bench.support import CPU, complete, train_units
@@ -88,18 +88,6 @@ def test_compiled_code_is_checked_and_gives_way_to_the_plain(wrap, reason, tmp_p
     complete([unit], fast, compile=True)
     assert unit.header(fast).digest == unit.header(plain).digest
     assert [reason in line for line in said] == ([True] if reason else [])
-
-
-def test_a_graph_that_replays_a_stale_input_is_caught(tmp_path, monkeypatch):
-    def stale(forward, **_):
-        seen = []
-        return lambda x: seen.append(x) or forward(seen[min(len(seen), 2) - 1])
-
-    monkeypatch.setattr(torch, "compile", stale)
-    monkeypatch.setitem(compiling.CHECKED_CALLS, "cpu", compiling.CHECKED_CALLS["cuda"])
-    said = []
-    complete(train_units(members=1), Store(tmp_path, said.append), compile=True)
-    assert "differ from the plain" in said[0]
 
 
 def test_checkpoints_follow_the_clock(tmp_path, monkeypatch):

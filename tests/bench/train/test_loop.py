@@ -9,7 +9,7 @@ from torchvision.transforms import functional as transforms
 import bench
 from bench.preflight.conformance import step_on_meta
 from bench.store.cache import Store
-from bench.train import compiling
+from bench.train import compiling, fast_paths
 from bench.train.batches import augment, batch_sizes, draw_epoch
 from bench.train.loop import Trainer
 from bench.train.train_unit import Trained
@@ -53,7 +53,8 @@ def test_the_tuned_loop_follows_a_plain_one(optimizer):
         "sgd": lambda: torch.optim.SGD(plain.parameters(), momentum=0.9, **options),
     }[optimizer]()
     trainer = Trainer(unit.trainer_config(), [tuned], CPU)
-    for batch, (loss, _) in zip(trainer.batches(0, None), trainer.steps(0, None), strict=True):
+    batches = map(trainer.batch, trainer.step_inputs(0, None))
+    for batch, (loss, _) in zip(batches, trainer.steps(0, None), strict=True):
         expected = F.cross_entropy(plain(batch.x), batch.y)
         stock.zero_grad()
         expected.backward()
@@ -70,7 +71,7 @@ def test_the_tuned_loop_follows_a_plain_one(optimizer):
     ids=["compiled", "bfloat16"],
 )
 def test_the_optional_fast_paths_follow_the_plain_one(speed, tmp_path):
-    if speed["compile"] and not compiling.has_compiler():
+    if speed["compile"] and not fast_paths.has_compiler():
         pytest.skip("needs a C++ compiler")
     losses = []
     for name, compile, settings in [("plain", False, {}), ("fast", *speed.values())]:
@@ -82,14 +83,14 @@ def test_the_optional_fast_paths_follow_the_plain_one(speed, tmp_path):
 
 
 def test_compiling_is_chosen_for_long_training_only(monkeypatch):
-    monkeypatch.setattr(compiling, "has_compiler", lambda: True)
+    monkeypatch.setattr(fast_paths, "has_compiler", lambda: True)
     compiled = []
     for epochs in (2, 100_000):
         (unit,) = train_units(
             members=1, arch="vgg11", settings={"train.epochs": epochs, "train.images": 0}
         )
         trainer = Trainer(unit.trainer_config(), unit.fresh_members(), CPU)
-        compiling.speed_up(trainer, None, ours=True)
+        fast_paths.speed_up(trainer, None, ours=True)
         compiled.append(isinstance(trainer.callers[0], compiling.CompiledMember))
     assert compiled == [False, True]
 
