@@ -54,7 +54,9 @@ def ensemble_units(
         needed: PrecomputeUnit(
             needed,
             method.origin.source,
-            _surrogate(setup, needed.surrogate, needed.surrogate_epochs, stand_ins),
+            _on_the_images_of(
+                setup, _surrogate(setup, needed.surrogate, needed.surrogate_epochs, stand_ins)
+            ),
         )
         for needed in set(wanted.values())
     }
@@ -85,6 +87,12 @@ def _surrogate(setup: TrainingSetup, network: str, epochs: int, stand_ins: bool)
     arch = setup.arch if same else Architecture.find(network, stand_in=stand_ins)
     recipe = replace(setup.recipe, epochs=epochs or setup.recipe.epochs)
     return vanilla_member(replace(setup, arch=arch, recipe=recipe), "surrogate", 0)
+
+
+def _on_the_images_of(setup: TrainingSetup, surrogate: TrainUnit) -> TrainUnit:
+    """Rows are precomputed for the surrogate's training images, which must be the members'."""
+    recipe = replace(surrogate.setup.recipe, images=setup.recipe.images)
+    return replace(surrogate, setup=replace(surrogate.setup, recipe=recipe))
 
 
 def try_a_step(unit: TrainUnit, device: torch.device) -> None:

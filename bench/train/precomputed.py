@@ -64,7 +64,13 @@ class PrecomputeUnit(Unit):
 
     @property
     def versions(self) -> dict[str, int]:
-        return {type(self.wanted).__name__: self.wanted.version}
+        setup = self.surrogate.setup
+        # In version 1 of this case, the rows were those of other images.
+        file_on_subset = self.surrogate.given and setup.images < setup.facts.train_images
+        return {
+            type(self.wanted).__name__: self.wanted.version,
+            "precomputed rows": 2 if file_on_subset else 1,
+        }
 
     def identity(self) -> object:
         name = type(self.wanted).__name__

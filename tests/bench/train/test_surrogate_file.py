@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 from bench.errors import InputError
 from bench.models.architecture import ARCHITECTURES
 from bench.store.cache import Store
-from tests.bench.support import complete, plan
+from defenses.fdt.allocation import restore, targets_of
+from tests.bench.support import complete, plan, train_units
 
 
 def save_network(path, seed):
@@ -29,6 +31,23 @@ def test_the_file_is_the_surrogate(tmp_path):
     complete([unit], store)
     (surrogate,) = unit.precomputed[0].surrogate.members(store)
     torch.testing.assert_close(surrogate.model.state_dict(), network.state_dict(), rtol=0, atol=0)
+
+
+def test_x_prime_is_made_for_the_members_images_and_their_partition(tmp_path):
+    save_network(tmp_path / "a.pth", 0)
+    settings = {"fdt.surrogate": str(tmp_path / "a.pth"), "fdt.attack_step_size": 0.02}
+    store, unit = Store(tmp_path / "runs"), train_units("fdt-hybrid", settings)[0]
+    needed, data = unit.precomputed[0], unit.setup.training_set()
+    complete([needed], store)
+    assert len(needed.tensor(store)) == len(data.labels) == 96
+
+    (surrogate,), x = needed.surrogate.members(store), data.images / 255
+    x_prime = restore(x, needed.tensor(store), needed.wanted.eps)
+    before, after = (
+        F.cross_entropy(surrogate(images), targets_of(data, 0), reduction="none")
+        for images in (x, x_prime)
+    )
+    assert (after < before).all()
 
 
 def test_its_content_decides_and_its_path_does_not(tmp_path):
