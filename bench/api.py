@@ -16,7 +16,7 @@ from bench.config import names
 from bench.config.options import options_of
 from bench.config.request import DEFAULT_STORE, EvalRequest, Placement, TrainRequest
 from bench.errors import InputError
-from bench.models.classifier import handing_back
+from bench.foreign.restoring import restore_on_exit
 from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
 from bench.plan.runs import OTHER_CODE, find_run, is_label, stored_weights
@@ -114,6 +114,7 @@ def evaluate(
     relu_slope: float = 0.0,
     model_dir: str | Path = "models",
     straight_through: str | Sequence[str] | None = None,
+    logits: int | str | None = None,
     allow_code: bool = False,
     preset: str | None = None,
     settings: Mapping[str, object] | None = None,
@@ -137,8 +138,8 @@ def evaluate(
     """Attack a given model, as `bench eval` does, and return a row for each result.
 
     Args:
-        model: A module or an `Ensemble`, which takes images in [0, 1] and is handed back in the
-            mode, on the device and with the `requires_grad` that it came in. Or else a run's
+        model: A module or an `Ensemble`, which takes images in [0, 1] and is handed back with the
+            values, mode, device and `requires_grad` that it came with. Or else a run's
             label or id, a file, `file.py:factory`, `timm:NAME`, `hf:NAME` or `robustbench:NAME`.
             Several are the members of one ensemble.
         dataset: As for `run`, but it needs no training split. Or else `(images, labels)`, or a
@@ -154,6 +155,7 @@ def evaluate(
         model_dir: RobustBench's folder.
         straight_through: Steps with no useful gradient, which attacks treat as the identity:
             each a submodule's path or class, or the path of a method.
+        logits: The position or key of the scores, if the model has several outputs.
         allow_code: Whether to load TorchScript, `torch.export` and whole pickles, which can run
             any code, and a hub model's own Python files.
         rule: How the members' logits are combined; by default as the model says, or `softmax`.
@@ -245,7 +247,7 @@ def _rows(
     placement = Placement(**_fields(Placement, arguments) | {"out": out})
     pipeline = Pipeline(placement, Console(stderr=True, quiet=arguments.get("quiet", False)))
     # The caller may have switched gradients off.
-    with torch.inference_mode(False), handing_back():
+    with torch.inference_mode(False), restore_on_exit():
         if studies and isinstance(request, TrainRequest):
             outcome = Planner(pipeline, studies, request).execute()
         else:

@@ -329,6 +329,10 @@ class EvalRequest(Request):
             takes=list[str],
         ),
     ] = ()
+    logits: Annotated[
+        Annotated[str, Field(coerce_numbers_to_str=True)] | None,
+        _ensemble("--logits", "KEY", "The position or key of the scores among several outputs."),
+    ] = None
     allow_code: Annotated[
         bool,
         _ensemble("--allow-code", None, "Load files whose format can run code.", takes=bool),

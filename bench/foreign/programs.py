@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.errors import InputError
-from bench.models.hubs import require
+from bench.models.hubs.pretrained import require
 from bench.models.weight_files import ALLOW_CODE, archive_kind, diagnose
 
 ONNX = "ONNX"

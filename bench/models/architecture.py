@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from bench.errors import InputError
 from bench.models.ensemble import Member, make_leaky
-from bench.models.hubs import Pretrained, is_pretrained
+from bench.models.hubs import find_pretrained, is_pretrained
+from bench.models.hubs.pretrained import Pretrained
 from bench.models.networks import (
     Bottleneck,
     ResNet,
@@ -41,7 +42,7 @@ ARCHITECTURES: dict[str, Factory] = {
 
 NARROW = "-narrow"
 
-# What the smoke preset trains in their place: the same blocks, few and thin.
+# The smoke preset trains these in their place: the same blocks, few and thin.
 STAND_INS: dict[str, Factory] = {
     "resnet20-narrow": partial(ResNet, depths=(1, 1), width=8),
     "resnet32-narrow": partial(ResNet, depths=(1, 1, 1), width=8),
@@ -64,7 +65,7 @@ class Architecture:
     @classmethod
     def find(cls, reference: str | Factory, *, stand_in: bool = False) -> "Architecture":
         if isinstance(reference, str) and is_pretrained(reference):
-            pretrained = Pretrained.find(reference)
+            pretrained = find_pretrained(reference)
             return cls(Origin(reference, reference, reference, pretrained.digest), pretrained)
         origin = REGISTRY.find(reference)
         if stand_in and origin.builtin and origin.name + NARROW in STAND_INS:

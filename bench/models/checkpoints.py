@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bench.errors import InputError
 from bench.models.architecture import REGISTRY, Architecture
+from bench.models.layouts import Normalisation, stored_normalisations, with_our_wide_resnet_names
 from bench.models.networks import Shape
 from bench.models.weight_files import State, choose, find_states, read_file, split_key
 from bench.store.cache import tensor_digest
@@ -20,8 +21,7 @@ from reports.records.sealed import digest
 
 # The other common names for two parts of a ResNet.
 SYNONYMS = {"linear": "fc", "shortcut": "downsample"}
-NORMALISATION = ("normalizer.mean", "normalizer.std")
-# What a Lightning module saves of its loss and metrics.
+# A Lightning module also saves the state of its loss and metrics.
 NOT_THE_NETWORK = re.compile(r"(\w*_)?(criterion|loss|metrics?|acc|accuracy)(_\w*)?\.")
 SHOWN_KEYS = 5
 
@@ -49,7 +49,7 @@ class Checkpoint:
         """Find the weights in a file's content, under whatever keys and prefixes.
 
         Args:
-            content: What `read_file` gave.
+            content: The result of `read_file`.
             path: The file, or `file:KEY` for one of several sets of weights in it.
             arch: None for the built-in architecture that fits best.
             shape: An image's channels, height and width.
@@ -58,17 +58,20 @@ class Checkpoint:
         """
         file, key = split_key(path)
         found = _under(key, find_states(content, file), file)
+        if arch is None or arch.origin.builtin:
+            found = {name: with_our_wide_resnet_names(state) for name, state in found.items()}
         outer = choose({name: _size(state) for name, state in found.items()})
         first = found[outer.taken[0]]
         arch = arch or _best_built_in(first, shape, classes)
-        fitting = _Fitting(first, _expected(arch, shape, classes))
-        expected = fitting.expected
-        if any_classes and (outputs := fitting.other_width(classes)) > classes:
+        channels = len(arch.pretrained.normalisation[0]) if arch.pretrained else shape[0]
+        expected = _expected(arch, shape, classes)
+        outputs = _Fitting(first, expected, channels).other_width(classes)
+        if any_classes and outputs > classes:
             classes, expected = outputs, _expected(arch, shape, outputs)
 
         states, taken, left = [], [], outer.left
         for name in outer.taken:
-            fitting = _Fitting(found[name], expected)
+            fitting = _Fitting(found[name], expected, channels)
             if lines := _listed(fitting.mismatch):
                 raise InputError(
                     f"{file} does not fit {arch.origin.name} for images of shape {shape} and "
@@ -124,7 +127,7 @@ def _checkpoint(path: Path, arch: Architecture | None, shape: Shape, classes: in
 class _Fitting:
     """One state dict, split into the copies of a network that it holds under any prefixes."""
 
-    def __init__(self, state: State, expected: State) -> None:
+    def __init__(self, state: State, expected: State, channels: int) -> None:
         self.state, self.expected = state, expected
         under: dict[str, dict[str, str]] = {}
         for key in state:
@@ -140,7 +143,13 @@ class _Fitting:
         prefixes = [prefix for prefix in whole if fits(prefix) == fits(nearest)] or [nearest]
         self.networks = {prefix: under.get(prefix, {}) for prefix in prefixes}
         """For each prefix, the state's key for each of the network's names."""
-        used = {key for prefix in prefixes for key in self._keys(prefix).values()}
+        used = {key for keys in self.networks.values() for key in keys.values()}
+        unused = {key: value for key, value in state.items() if key not in used}
+        self.normalisations = stored_normalisations(unused, channels)
+        applied = [self._normalisation(prefix) for prefix in prefixes]
+        used |= {
+            key for keys, each in self.normalisations.items() if each in applied for key in keys
+        }
         keys = self.networks[nearest]
         self.misshapen = {
             name: (tuple(state[key].shape), tuple(expected[name].shape))
@@ -169,15 +178,20 @@ class _Fitting:
             if name := next((name for name in spellings if name in self.expected), None):
                 yield "".join(f"{part}." for part in parts[:cut]), name
 
-    def _keys(self, prefix: str) -> dict[str, str]:
-        keys = {f"model.{name}": key for name, key in self.networks[prefix].items()}
-        beside = re.sub(r"model\.(module\.)?$", "", prefix)
-        if beside != prefix and all(beside + name in self.state for name in NORMALISATION):
-            keys |= {name: beside + name for name in NORMALISATION}
-        return keys
+    def _normalisation(self, prefix: str) -> Normalisation | None:
+        """The one in the innermost module that also holds the network, unless it has two."""
+        parts = prefix.split(".")
+        for depth in reversed(range(len(parts))):
+            module = "".join(f"{part}." for part in parts[:depth])
+            if found := {v for k, v in self.normalisations.items() if k[0].startswith(module)}:
+                return found.pop() if len(found) == 1 else None
+        return None
 
     def member(self, prefix: str) -> State:
-        return {name: self.state[key] for name, key in self._keys(prefix).items()}
+        state = {f"model.{name}": self.state[key] for name, key in self.networks[prefix].items()}
+        if normalisation := self._normalisation(prefix):
+            state["normalizer.mean"], state["normalizer.std"] = map(torch.tensor, normalisation)
+        return state
 
     def other_width(self, classes: int) -> int:
         """The number of outputs that the weights have, if only that keeps them from fitting."""
@@ -191,7 +205,7 @@ class _Fitting:
 def _best_built_in(state: State, shape: Shape, classes: int) -> Architecture:
     misfits = {}
     for arch in map(Architecture.find, REGISTRY.builtin):
-        mismatch = _Fitting(state, _expected(arch, shape, classes)).mismatch
+        mismatch = _Fitting(state, _expected(arch, shape, classes), shape[0]).mismatch
         misfits[arch] = sum(map(len, mismatch.values()))
         if not misfits[arch]:
             break
@@ -205,7 +219,7 @@ def _expected(arch: Architecture, shape: Shape, classes: int) -> State:
 
 
 def _under(key: str, states: Mapping[str, State], file: Path) -> Mapping[str, State]:
-    """What a key that the user typed leads to: whole state dicts, or a prefix within one."""
+    """Select whole state dicts, or a prefix within one, by the key that the user typed."""
     if not key:
         return states
     found = {}

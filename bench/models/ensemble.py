@@ -1,6 +1,7 @@
 """Members, which normalise their own input, and the ensemble that combines them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -71,7 +72,11 @@ class Ensemble(Combined):
 
 
 def make_leaky(network: nn.Module, slope: float) -> None:
+    replace_activations(network, nn.ReLU, lambda relu: nn.LeakyReLU(slope, inplace=relu.inplace))
+
+
+def replace_activations(network: nn.Module, kind: Any, make: Callable[[Any], nn.Module]) -> None:
     for parent in list(network.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, nn.ReLU):
-                setattr(parent, name, nn.LeakyReLU(slope, inplace=child.inplace))
+            if isinstance(child, kind):
+                setattr(parent, name, make(child))

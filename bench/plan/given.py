@@ -8,19 +8,13 @@ import torch
 
 from bench.config.presets import Preset
 from bench.config.request import MAX_MEMBERS, EvalRequest
-from bench.data import ModelInput, load
+from bench.data import ModelInput, catalogue, load
 from bench.data.labels import readable
 from bench.errors import InputError
-from bench.foreign.external import (
-    CPU,
-    ExternalWeights,
-    Loading,
-    Reference,
-    describe_reference,
-    expected_input,
-    locate,
-    sample_of,
-)
+from bench.foreign.classifier import CPU
+from bench.foreign.external import ExternalWeights
+from bench.foreign.loading import Loading, sample_of
+from bench.foreign.references import Reference, describe_reference, expected_input, locate
 from bench.measure.evaluation import Evaluation
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.weight_files import split_key
@@ -80,17 +74,22 @@ def _external(
     request: EvalRequest, preset: Preset, store: Store, device: torch.device
 ) -> Evaluation:
     references = [locate(model, allow_code=request.allow_code) for model in request.models]
-    expected = expected_input(references, resized=bool(request.image_size or request.resize))
+    arch = Architecture.find(request.arch) if request.arch else None
+    expected = expected_input(references, request, arch)
     resolved = _resolved(request, preset, store, expected)
     facts = resolved.facts
+    named = catalogue().get(facts.name)
+    standard_classes = named is not None and len(named.class_names) == len(facts.class_names)
     loading = Loading(
         facts=facts,
         sample=sample_of(load(resolved.source)),
-        arch=Architecture.find(request.arch) if request.arch else None,
+        arch=arch,
         mean=_per_channel(request.mean, "--mean", facts.shape[0]),
         std=_per_channel(request.std, "--std", facts.shape[0]),
         relu_slope=request.relu_slope,
         straight_through=request.straight_through,
+        logits=request.logits,
+        standard_classes=standard_classes and request.class_map is None,
         allow_code=request.allow_code,
         norm=request.norm,
         model_dir=request.model_dir.expanduser().resolve(),

@@ -15,8 +15,8 @@ from bench.config.request import MAX_UNITS, EvalRequest, TrainRequest
 from bench.config.settings import is_file_name
 from bench.data import DataFacts, DataSource, catalogue, describe
 from bench.errors import InputError
+from bench.foreign import zoo
 from bench.measure.protocol import SUITES
-from bench.models import hubs
 from bench.plan.trained import ALL
 from bench.plugins.methods import split_pair
 from bench.studies.scaling import Scaling, overlap
@@ -208,7 +208,7 @@ class Grid:
         return f"{self._path(file)}:{name}" if file.endswith(".py") else written
 
     def _model(self, written: str) -> str:
-        if written.lower().startswith(hubs.ROBUSTBENCH) or ".py:" in written:
+        if written.lower().startswith(zoo.PREFIX) or ".py:" in written:
             return self._reference(written)
         is_file = Path(written).suffix or (self.folder / written).is_file()
         return self._path(written) if is_file else written

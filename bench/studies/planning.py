@@ -10,9 +10,9 @@ from bench.config.request import EvalRequest, TrainRequest
 from bench.config.settings import SettingLayers
 from bench.data import DataFacts
 from bench.errors import BenchError, InputError
+from bench.foreign import zoo
 from bench.measure.evaluation import Evaluation
 from bench.measure.spec import disambiguate
-from bench.models import hubs
 from bench.pipeline import Pipeline
 from bench.plan.resolved import ResolvedRequest
 from bench.plugins.methods import resolve_defense
@@ -173,9 +173,9 @@ class Planner:
     def _unavailable(self, request: EvalRequest, facts: DataFacts) -> str | None:
         """A study downloads no weights, and a dry run no data."""
         for model in request.models:
-            name = model[len(hubs.ROBUSTBENCH) :]
-            path = hubs.weights_path(name, facts.name, request.norm, request.model_dir)
-            if model.lower().startswith(hubs.ROBUSTBENCH) and not path.expanduser().is_file():
+            name = model[len(zoo.PREFIX) :]
+            path = zoo.weights_path(name, facts.name, request.norm, request.model_dir)
+            if model.lower().startswith(zoo.PREFIX) and not path.expanduser().is_file():
                 return f"with no weights in {path.parent.as_posix()}"
         if not (self.need_data or facts.fingerprint):
             return f"until {facts.name} is there"

@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 import bench
-from bench.models.hubs import Pretrained
+from bench.models.hubs import find_pretrained
 
 timm = pytest.importorskip("timm", reason="needs the timm extra")
 MODEL, EPS, BATCH, ROUNDS = "resnet18.a1_in1k", 0.25 / 255, 8, 3
@@ -40,7 +40,7 @@ def plain_fgsm(weights, photos, device):
 
 def test_fgsm_on_photos(compare, apart, real_data, device, tmp_path):
     photos, name = real_data("photos"), f"timm:{MODEL}"
-    weights = str(Pretrained.find(name).folder / "model.safetensors")
+    weights = str(find_pretrained(name).folder / "model.safetensors")
     counts, seconds = {}, {"baseline": [], "our": []}
 
     def theirs():

@@ -11,7 +11,7 @@ import torch
 
 import bench
 from bench.data import DataSource, load
-from bench.models import hubs
+from bench.foreign import zoo
 from tests.bench.support import row, run
 
 
@@ -174,7 +174,7 @@ def cifar_like(tmp_path):
 def test_a_robustbench_model_runs_from_a_local_folder(cifar_like, tmp_path):
     pytest.importorskip("timm", reason="needs the robustbench extra")
     name = "Addepalli2022Efficient_RN18"
-    utils = hubs._import_robustbench().utils
+    utils = zoo._import_robustbench().utils
     torch.manual_seed(0)
     network = utils.all_models[utils.BenchmarkDataset.cifar_10][utils.ThreatModel.Linf][name][
         "model"
@@ -242,6 +242,6 @@ def test_akamasters_resnet20_scores_as_published(real_data, tmp_path, images, fe
 )
 def test_robustbench_advice_names_what_it_really_reads(name, advice, tmp_path, monkeypatch):
     pytest.importorskip("timm", reason="needs the robustbench extra")
-    monkeypatch.setattr(hubs._import_robustbench(), "load_model", Mock(side_effect=OSError))
+    monkeypatch.setattr(zoo._import_robustbench(), "load_model", Mock(side_effect=OSError))
     with pytest.raises(bench.InputError, match=advice):
-        hubs.load_zoo_model(name, "cifar10", "linf", tmp_path)
+        zoo.load_model(name, "cifar10", "linf", tmp_path, False)

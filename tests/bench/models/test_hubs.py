@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import bench
-from bench.models.hubs import Pretrained
+from bench.models.hubs import find_pretrained
 from tests.bench.models.support import Calling, by_hand, counts, digits, evaluate
 
 timm = pytest.importorskip("timm", reason="needs the timm extra")
@@ -119,7 +119,7 @@ def test_a_transformers_folder_scores_as_with_its_processor(transformers, tmp_pa
     expected = processor(in_order(data), do_normalize=False, return_tensors="pt")["pixel_values"]
     assert_same_images(attacked(frame, tmp_path)[0], expected, levels=2)
     assert counts(frame)[0] == 12
-    mean, std = Pretrained.find(f"hf:{tmp_path / 'model'}").normalisation
+    mean, std = find_pretrained(f"hf:{tmp_path / 'model'}").normalisation
     assert [*mean, *std] == pytest.approx([*processor.image_mean, *processor.image_std], abs=1e-5)
 
 
@@ -128,7 +128,7 @@ def test_a_model_that_would_be_scored_wrongly_is_refused(transformers, tmp_path)
     small_resnet(transformers, "ResNetModel").save_pretrained(folder := tmp_path / "backbone")
     with pytest.raises(bench.InputError, match="bare ResNetModel"):
         evaluate(f"hf:{folder}", tmp_path, dataset=data)
-    assert Pretrained.find(f"hf:{folder}").network(7)(torch.rand(2, 3, 8, 8)).logits.shape == (2, 7)
+    assert find_pretrained(f"hf:{folder}").network(7)(torch.rand(2, 3, 8, 8)).logits.shape == (2, 7)
     config = folder / "config.json"
     config.write_text(config.read_text().replace("ResNetModel", "ResNetForImageClassification"))
     with pytest.raises(bench.InputError, match=r"no preprocessor_config\.json"):
@@ -163,7 +163,7 @@ def test_a_wrong_name_is_refused_with_the_nearest(tmp_path):
 
 def downloaded(name):
     try:
-        return Pretrained.find(name).folder
+        return find_pretrained(name).folder
     except bench.InputError as error:
         pytest.skip(str(error))
 

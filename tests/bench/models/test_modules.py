@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import bench
-from bench.models.classifier import adapt
+from bench.foreign.adapting import adapt
+from bench.foreign.classifier import Classifier
 from tests.bench.models.support import (
     Calling,
     by_hand,
@@ -42,7 +43,7 @@ ORDINARY = {
 @pytest.mark.parametrize("images", [1, 5])
 def test_ordinary_outputs_give_the_bare_networks_probabilities_and_gradients(form, images):
     x, y = digits()
-    adapted = adapt(Calling(ORDINARY[form]), None, x[:8], 10, form)
+    adapted = adapt(Classifier(Calling(ORDINARY[form])), x[:8], 10, form, standard_classes=True)
     leaf = x[:images].clone().requires_grad_()
     found, expected = (model(leaf).log_softmax(1) for model in (adapted, network()))
     gradients = [
@@ -68,7 +69,7 @@ def test_ordinary_outputs_give_the_bare_networks_probabilities_and_gradients(for
 @torch.no_grad()
 def test_any_precision_and_hard_decisions_give_finite_float32_scores(model):
     x, _ = digits(count=30)
-    found = adapt(model(), None, x[:8], 10, "model")(x)
+    found = adapt(Classifier(model()), x[:8], 10, "model")(x)
     assert (found.dtype, found.shape, found.isfinite().all()) == (torch.float32, (30, 10), True)
     assert found.argmax(1).equal(network()(x).argmax(1))
 
@@ -79,7 +80,7 @@ def test_a_single_output_tells_two_classes_apart(finish):
         return (net(x)[:, 1:2] - net(x)[:, :1]) / 4
 
     x, _ = digits(count=20)
-    adapted = adapt(Calling(lambda net, x: finish(odds(net, x))), None, x, 2, "model")
+    adapted = adapt(Classifier(Calling(lambda net, x: finish(odds(net, x)))), x, 2, "model")
     torch.testing.assert_close(adapted(x).softmax(1)[:, 1:], odds(network(), x).sigmoid())
 
 

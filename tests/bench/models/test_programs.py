@@ -62,7 +62,7 @@ def test_a_translation_that_answers_otherwise_than_the_file_is_not_scored(tmp_pa
 
 
 def test_a_missing_library_names_its_extra(tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.models.hubs.find_spec", lambda name: None)
+    monkeypatch.setattr("bench.models.hubs.pretrained.find_spec", lambda name: None)
     (file := tmp_path / "model.onnx").touch()
     for model, extra in [(file, "onnx"), ("timm:resnet18", "timm"), ("hf:org/name", "hf")]:
         with pytest.raises(bench.InputError, match=rf"pip install '.\[{extra}\]'"):

@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bench.devices.seeding import seeded
-from bench.models.classifier import reachable_modules
+from bench.foreign.restoring import reachable_modules
 from bench.plugins.files import is_users
 from bench.plugins.identity import identify
 from bench.store.cache import tensor_digest
