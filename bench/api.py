@@ -21,6 +21,7 @@ from bench.models.ensemble import Ensemble
 from bench.pipeline import Pipeline
 from bench.plan.runs import OTHER_CODE, find_run, is_label, stored_weights
 from bench.store.cache import Store
+from bench.store.history import noted
 from bench.studies.planning import Planner, Studies
 from bench.studies.study import frontier_study
 from defenses.defense import Defense
@@ -36,6 +37,7 @@ ArchLike = str | Callable[[tuple[int, int, int], int], nn.Module]
 DataLike = str | Path | tuple[Any, Any] | Dataset[Any] | DataLoader[Any]
 
 
+@noted
 def run(
     defense: DefenseLike | Sequence[DefenseLike] | None = None,
     *,
@@ -102,6 +104,7 @@ def run(
     return _rows(TrainRequest, locals())
 
 
+@noted
 def evaluate(
     model: ModelLike | Sequence[ModelLike],
     *,
@@ -165,6 +168,7 @@ def evaluate(
     return _rows(EvalRequest, locals())
 
 
+@noted
 def frontier(
     defense: DefenseLike | Sequence[DefenseLike],
     *,
@@ -188,6 +192,7 @@ def frontier(
     )
 
 
+@noted
 def run_study(study: str | Path, **options: Any) -> "pandas.DataFrame":
     """Run a study, as `bench run` or `bench reproduce` does, and return a row for each result.
 

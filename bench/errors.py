@@ -1,9 +1,12 @@
 """The errors that reach a user as a message and not as a traceback."""
 
+import errno
 import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class BenchError(Exception):

@@ -7,7 +7,6 @@ from rich.console import Console
 
 from bench.config.presets import Preset, find_preset
 from bench.config.request import EvalRequest, Placement, TrainRequest
-from bench.data.labels import readable
 from bench.errors import exits_as_errors
 from bench.measure.evaluation import Evaluation
 from bench.plan.given import plan_given
@@ -16,7 +15,6 @@ from bench.running.execute import Outcome, choose_launcher, execute
 from bench.running.progress import Reporter
 from bench.running.slurm import Slurm
 from bench.store.cache import Store
-from bench.store.history import note_command
 from bench.train.train_unit import TrainUnit
 
 
@@ -26,7 +24,6 @@ class Pipeline:
         self.reporter = Reporter(console)
         self.launcher = choose_launcher(placement, self.reporter.say)
         self.store = Store(placement.out.expanduser(), self.reporter.say)
-        self._about = ""
 
     def choose_preset(self, name: str | None) -> Preset:
         """Say which preset applies; this is the first line that a command prints."""
@@ -39,32 +36,17 @@ class Pipeline:
     def plan(
         self, request: TrainRequest | EvalRequest, preset: Preset | None = None
     ) -> list[Evaluation]:
-        given = request.models if isinstance(request, EvalRequest) else request.defenses
-        typed = ",".join(name for name in given if isinstance(name, str))
-        self._about = readable(request.label or typed)
         device = torch.device("cpu") if isinstance(self.launcher, Slurm) else self.launcher.device
-        try:
-            with exits_as_errors():
-                preset = preset or self.choose_preset(request.preset)
-                if isinstance(request, EvalRequest):
-                    return plan_given(request, preset, self.store, device)
-                need_data = not self.placement.dry_run
-                return plan_training(
-                    request,
-                    preset,
-                    need_data=need_data,
-                    store=self.store.layout.root,
-                    device=device,
-                )
-        except Exception:
-            # Or else the gate would take the records of an earlier command for this one's.
-            if self.store.layout.models.is_dir() and not self.placement.dry_run:
-                note_command(self.store.layout, self._about, [])
-            raise
+        with exits_as_errors():
+            preset = preset or self.choose_preset(request.preset)
+            if isinstance(request, EvalRequest):
+                return plan_given(request, preset, self.store, device)
+            need_data, root = not self.placement.dry_run, self.store.layout.root
+            return plan_training(request, preset, need_data=need_data, store=root, device=device)
 
     def execute(self, plan: Sequence[Evaluation]) -> Outcome:
         force = self.placement.force
-        outcome = execute(plan, self.store, self.launcher, self.reporter, self._about, force=force)
+        outcome = execute(plan, self.store, self.launcher, self.reporter, force=force)
         for spec in (evaluation.spec for evaluation in plan):
             model = outcome.records.models.get(spec.id)
             asked = any(isinstance(u, TrainUnit) and u.monitor for u in spec.weights.needs)

@@ -3,7 +3,10 @@
 import os
 import signal
 import sys
+from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from difflib import get_close_matches
 from io import TextIOWrapper
 from types import FrameType
 from typing import Annotated, NoReturn
@@ -11,8 +14,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from bench.cli import commands, stores
+from bench.config.request import DEFAULT_STORE
 from bench.errors import BenchError, InputError, exits_as_errors
 from bench.plugins.files import refuse_shadowing
+from bench.store.history import noting
 
 app = typer.Typer(
     help="Train ensembles of image classifiers, attack them, and report numbers that hold.",
@@ -37,6 +42,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
 for _name, _command in COMMANDS.items():
     app.command(_name)(exits_as_errors()(_command))
 
+MEASURING = {"run", "eval", "reproduce", "frontier"}
+MEASURING_NOTHING = {"--dry-run", "--copy", "--help", "-h"}
 RESUME = "The same command goes on from the last checkpoint, unless it has --force."
 
 
@@ -70,16 +77,37 @@ def _leave(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
+def _noting(words: Sequence[str]) -> AbstractContextManager[None]:
+    """Read just enough to note the command in its store, even if typer will refuse the line."""
+    named = [word for word in words if word in COMMANDS]
+    meant = named or get_close_matches("".join(words[:1]), COMMANDS)
+    if MEASURING.isdisjoint(meant[:1]) or MEASURING_NOTHING.intersection(words):
+        return nullcontext()
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--out", nargs="?")
+    parser.add_argument("--name", nargs="?")
+    flags, _ = parser.parse_known_args(words)
+    return noting(flags.out or DEFAULT_STORE, flags.name)
+
+
+def _dispatch(words: Sequence[str]) -> None:
+    with _noting(words):
+        try:
+            app(words, prog_name="bench")
+        except SystemExit as end:
+            if end.code:
+                raise
+        finally:
+            sys.stdout.flush()
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding="utf-8")
     before = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        try:
-            app(arguments, prog_name="bench")
-        finally:
-            sys.stdout.flush()
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:
         # As in `bench results | head`. Python would flush once more at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -26,6 +26,9 @@ Tolerance = Annotated[
     float | None,
     Option(metavar="POINTS", help="How far accuracy may move; the file's by default, at first 1."),
 ]
+FailUnder = Annotated[
+    float | None, Option(metavar="PERCENT", help="Also fail if a robust accuracy is below this.")
+]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")]
 Summary = Annotated[
     Path | None, Option(metavar="FILE", help="The Markdown summary; <out>/check.md by default.")
@@ -114,32 +117,32 @@ def check(
     out: Stores = None,
     update: Update = False,
     tolerance: Tolerance = None,
+    fail_under: FailUnder = None,
     junit: Junit = None,
     summary: Summary = None,
 ) -> None:
     """Compare the store with a baseline: exit 0 within tolerance, 1 if not, 2 on bad input."""
     from rich.console import Console
 
-    from bench.gate import checking
+    from bench.gate import checking, output
     from reports.text import counted
 
-    if tolerance is not None and not 0 <= tolerance <= 100:
-        raise InputError(f"--tolerance is in points of accuracy, from 0 to 100, not {tolerance:g}.")
+    flags = checking.tolerance_flags(tolerance, fail_under)
     baseline, stores = baseline.expanduser(), out or [DEFAULT_STORE]
     if update:
         if junit or summary:
             raise InputError("--update compares nothing, so it has no --junit or --summary.")
-        count = checking.update(baseline, stores, tolerance, _tell)
+        count = checking.update(baseline, stores, flags, _tell)
         print(f"Wrote {counted(count, 'result')} to {baseline}.")
         return
     summary = summary or stores[0] / "check.md"
     if baseline.resolve() in (path.expanduser().resolve() for path in (junit, summary) if path):
         raise InputError(f"--junit and --summary must not overwrite the baseline, {baseline}.")
-    comparison = checking.check(baseline, stores, tolerance, _tell)
-    _write(summary.expanduser(), checking.as_markdown(comparison))
+    comparison = checking.check(baseline, stores, flags, _tell)
+    _write(summary.expanduser(), output.as_markdown(comparison))
     if junit:
-        _write(junit.expanduser(), checking.as_junit(comparison, baseline.name))
-    checking.print_comparison(comparison, Console())
+        _write(junit.expanduser(), output.as_junit(comparison, baseline.name))
+    output.print_comparison(comparison, Console())
     if comparison.failures:
         raise typer.Exit(1)
 

@@ -1,12 +1,10 @@
-"""What a baseline holds, how records become one, and its file."""
+"""The contents of a baseline, and its file."""
 
 import json
-import math
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Iterable
-from datetime import datetime
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated, Any
 from unicodedata import normalize
 
@@ -14,16 +12,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bench.config import names
 from bench.errors import InputError
-from bench.store.history import History
-from reports.records import CLEAN, Model, Profile, Result, Settings
-from reports.records.collection import Collection
-from reports.records.sealed import digest, write_bytes
+from reports.records import Settings
+from reports.records.sealed import write_bytes
 from reports.text import NORMS, assignments, budget, flattened
 
 FORMAT = 1
-DIGITS = 4
-UNBROKEN = 1e6
-"""The median of a curve on which most images stand, since JSON has no infinity."""
+MAX_MEGABYTES = 32
 
 Amount = Annotated[float, Field(ge=0)]
 Percent = Annotated[float, Field(ge=0, le=100)]
@@ -34,9 +28,11 @@ class Strict(BaseModel):
 
 
 class Tolerances(Strict):
-    """Those after `median` watch a defense's mechanism, and only where they are given."""
+    """The fields after `median` watch a defense's mechanism, and only where they are given."""
 
     accuracy: Percent = 1.0
+    fail_under: Annotated[float, Field(ge=1, le=100)] | None = None
+    """The floor of robust accuracy. It starts at 1, so that 0.4 is not taken to mean 40%."""
     median: Percent | None = None
     confidence: Amount | None = None
     gradient_cosine: Amount | None = None
@@ -45,8 +41,8 @@ class Tolerances(Strict):
     steps: Amount | None = None
     transfer: Percent | None = None
 
-    def with_accuracy(self, points: float | None) -> "Tolerances":
-        return self if points is None else self.model_copy(update={"accuracy": points})
+    def overridden(self, by: "Tolerances") -> "Tolerances":
+        return self.model_copy(update=by.model_dump(exclude_unset=True))
 
 
 class Score(Strict):
@@ -55,10 +51,11 @@ class Score(Strict):
     eps: float | None = None
     norm: str | None = None
     percent: Percent
-    """The accuracy; for a transfer matrix, the mean rate between two different members."""
+    is_accuracy: bool = True
+    """False for a rate that may move neither way. Release 0.1.0 left it out."""
     images: int
     sample: str | None = None
-    """A digest of the images' indices."""
+    """A digest of the images' indices. The headline of a profile has none."""
     settings: Settings = {}
     revision: str | None = None
     """A digest of the attack's code. The first baselines have none."""
@@ -67,9 +64,18 @@ class Score(Strict):
 
     @property
     def question(self) -> tuple[object, ...]:
-        """The same for a shortened attack as for the standard one."""
-        attack, suite = (name.removesuffix("-short") for name in (self.attack, self.suite or ""))
-        return attack, suite, self.eps, self.norm
+        """The attack and budget, the same for all versions of a suite and for a shortened one."""
+        suite = re.sub(r"(-v\d+)?(-short)?$", "", self.suite or "")
+        return self.attack.removesuffix("-short"), suite, self.threat
+
+    @property
+    def threat(self) -> tuple[float | None, str | None]:
+        return self.eps, self.norm
+
+    @property
+    def is_robust_accuracy(self) -> bool:
+        """True for an attack at one budget, and not for a curve, a certificate or a rate."""
+        return self.eps is not None and self.sample is not None and self.median is None
 
     @property
     def title(self) -> str:
@@ -80,7 +86,7 @@ class Score(Strict):
 
 
 class Description(Strict):
-    """What a model is known by. Its id will not do, as that changes with settings and weights."""
+    """The facts that identify a model. Its id will not do, as that changes with its weights."""
 
     label: str
     dataset: str
@@ -117,7 +123,7 @@ class GatedModel(Description):
 
     @property
     def variant(self) -> str:
-        """What tells apart the points of a sweep, which share a description."""
+        """The settings that distinguish the points of a sweep, which share a description."""
         return assignments({"preset": self.preset} | self.changed)
 
     @property
@@ -130,87 +136,11 @@ class Baseline(Strict):
     format: Annotated[int, Field(ge=1)]
     tolerances: Tolerances = Tolerances()
     tolerances_by_label: dict[str, Tolerances] = {}
-    """For a model that varies more than the rest; what is not given here stays as above."""
+    """Overrides of `tolerances` for single models."""
     models: Annotated[list[GatedModel], Field(min_length=1)]
 
     def tolerances_of(self, label: str) -> Tolerances:
-        own = self.tolerances_by_label.get(label, Tolerances())
-        return self.tolerances.model_copy(update=own.model_dump(exclude_unset=True))
-
-
-class FoundModel(GatedModel):
-    """A model in the store, with what the store's history says of it."""
-
-    measured: Annotated[datetime, Field(exclude=True)]
-    failed: Annotated[bool, Field(exclude=True)]
-    """The last command that asked for it did not finish."""
-
-
-def gated_models(collection: Collection) -> list[FoundModel]:
-    """The last measured first, and only that one where a label has had other weights."""
-    history = History.of(collection)
-    scores: dict[str, list[Score]] = defaultdict(list)
-    for result in sorted(collection.results, key=history.last_measured, reverse=True):
-        if history.is_current(result):
-            scores[result.model].append(_accuracy(result))
-    for profile in sorted(collection.profiles, key=history.last_measured, reverse=True):
-        for line in profile.headlines if history.is_current(profile) else ():
-            what = line.model_dump(include={"attack", "eps", "norm"})
-            revision = profile.revision if line.is_accuracy else None
-            scores[profile.model].append(_score(profile, line.share, revision=revision, **what))
-    entries: dict[object, FoundModel] = {}
-    for model in sorted(collection.models.values(), key=history.last_measured, reverse=True):
-        own = scores[model.id] if history.is_current(model) else []
-        entry = _gated_model(model, own, history)
-        entries.setdefault((entry.description, entry.variant), entry)
-    return list(entries.values())
-
-
-def _gated_model(model: Model, scores: list[Score], history: History) -> FoundModel:
-    measures = {name: value for name, value in model.measures.items() if math.isfinite(value)}
-    training = model.training
-    if training:
-        measures["steps"] = training.steps
-        if last := [curve[-1] for curve in training.loss_curves if curve]:
-            measures["loss"] = fmean(last)
-    # Of an attack whose code has changed, only the last result counts.
-    latest = {(s.question, s.sample, digest(s.settings)): s for s in reversed(scores)}.values()
-    recorded = dict(model.data) | dict(model)
-    made: dict[str, Any] = {
-        "dataset": model.data.name,
-        "recipe": training.recipe if training else {},
-        "warnings": sorted(flag.code for flag in model.flags),
-        "measures": {name: round(value, DIGITS) for name, value in sorted(measures.items())},
-        "results": sorted(
-            latest, key=lambda s: (s.eps or 0, s.title, s.images, digest(s.settings))
-        ),
-        "measured": history.last_measured(model),
-        "failed": history.last_command_failed(model),
-    }
-    # Not validated: a model whose attacks all failed has no results, and must still be seen.
-    return FoundModel.model_construct(**{n: (recorded | made)[n] for n in FoundModel.model_fields})
-
-
-def _accuracy(result: Result) -> Score:
-    median = result.median_distance
-    return _score(
-        result,
-        result.accuracy,
-        attack=result.attack,
-        suite=result.suite,
-        sample=digest(result.indices),
-        revision=None if result.attack == CLEAN else result.revision or None,
-        median=median and float(f"{min(median, UNBROKEN):.6g}"),
-    )
-
-
-def _score(record: Result | Profile, share: float, **more: object) -> Score:
-    asked = record.model_dump(include={"eps", "norm", "settings"})
-    percent = round(100 * share, DIGITS)
-    return Score.model_validate(asked | more | {"percent": percent, "images": record.images})
-
-
-MAX_MEGABYTES = 32
+        return self.tolerances.overridden(self.tolerances_by_label.get(label, Tolerances()))
 
 
 def read_baseline(path: Path) -> Baseline:

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from bench.gate.baseline import Baseline, FoundModel, GatedModel, Score, Tolerances
+from bench.gate.baseline import Baseline, GatedModel, Score, Tolerances
+from bench.gate.measured import FoundModel
 from reports.records import CLEAN, TRANSFER_MATRIX
 from reports.text import differing, flattened
 
@@ -40,13 +40,13 @@ class GateResult:
 
 
 MEDIAN_PERCENT = 5.0
-UNFINISHED = "The last command that measured it failed or was stopped. Run that again."
+NO_FLAGS = Tolerances()
 
 
 def compare(
-    baseline: Baseline, found: Sequence[FoundModel], points: float | None = None
+    baseline: Baseline, found: Sequence[FoundModel], flags: Tolerances = NO_FLAGS
 ) -> GateResult:
-    """`found` has the last measured first. `points` replaces every tolerance of accuracy."""
+    """`found` has the last measured first. `flags` override the tolerances of every label."""
     expected = baseline.models
     rivals = Counter(entry.description for entry in expected)
     gated = {(entry.description, entry.variant) for entry in expected}
@@ -56,35 +56,28 @@ def compare(
         swept = rivals[old.description] > 1
         alike = [entry for entry in found if entry.description == old.description]
         same = [entry for entry in alike if entry.variant == old.variant]
-        if not (counterparts := same if same or swept else alike[:1]):
-            wanted = ", ".join(old.facts.values())
-            missing = f"Missing: the store has no {old.label} with {wanted}."
-            checks.append(GateCheck("model", failure=missing, model=title))
-            continue
-        since = counterparts[0].measured
-        if not swept and alike[0].measured > since:
+        counterparts = same if same or swept else alike[:1]
+        if counterparts and not swept and alike[0].measured > counterparts[0].measured:
             counterparts.append(alike[0])  # Its settings have changed, and both must pass.
-        tolerances = baseline.tolerances_of(old.label).with_accuracy(points)
+        tolerances = baseline.tolerances_of(old.label).overridden(flags)
         asked = {score.question for score in old.results}
         for new in counterparts:
-            own = [_check_score(score, old, new, tolerances) for score in old.results]
-            own += _check_mechanism(old, new, tolerances)
-            own += _check_twins(old, new, found)
             unchecked -= sum(score.question in asked for score in new.results)
             name = title if new is counterparts[0] else f"{title}, now with {new.variant}"
-            checks += [replace(check, model=name) for check in own]
+            checks += [replace(c, model=name) for c in _check_model(old, new, tolerances, found)]
         strangers = (
             entry
             for entry in found
             if entry.name == old.name
-            and entry.measured > counterparts[-1].measured
+            and all(entry.measured > new.measured for new in counterparts)
             and rivals[entry.description] != 1
             and (entry.description, entry.variant) not in gated
         )
-        if stranger := next(strangers, None):
-            checks.append(GateCheck("model", failure=_superseded(old, stranger), model=title))
-        if any(new.failed for new in counterparts):
-            checks.append(GateCheck("last command", failure=UNFINISHED, model=title))
+        stranger = next(strangers, None)
+        if stranger or not counterparts:
+            missing = f"Missing: the store has no {old.label} with {', '.join(old.facts.values())}."
+            reasons = [not counterparts and missing, stranger and _superseded(old, stranger)]
+            checks.append(GateCheck("model", failure=" ".join(filter(None, reasons)), model=title))
     return GateResult(checks, max(unchecked, 0), list(_unwatched(baseline)))
 
 
@@ -93,15 +86,24 @@ def _superseded(old: GatedModel, new: GatedModel) -> str:
     how = f"with {', '.join(now)}" if now else f"without {', '.join(was)}"
     return (
         f"It was last measured {how}, which the baseline lacks. "
-        "Use --update, or give that model another --name."
+        f"If that is another model, give it another --name. {_how_to_renew(old, new)}"
+    )
+
+
+def _how_to_renew(old: GatedModel, new: GatedModel) -> str:
+    if new.weights == old.weights:
+        return "The weights are the baseline's, so --update renews it safely."
+    return (
+        "The weights have changed too, so --update could hide a loss. To renew the baseline, "
+        "measure its old weights in the new way and --update; then measure and check these."
     )
 
 
 def blind_spots(baseline: Baseline) -> Iterator[str]:
-    """Why a loss of robustness could pass this baseline."""
+    """Yield the reasons why a loss of robustness could pass this baseline."""
     for entry, title in zip(baseline.models, _titles(baseline.models), strict=True):
         points = baseline.tolerances_of(entry.label).accuracy
-        attacked = [s for s in entry.results if s.attack not in (CLEAN, TRANSFER_MATRIX)]
+        attacked = [s for s in entry.results if s.attack != CLEAN and s.is_accuracy]
         at_floor = [score for score in attacked if score.percent <= points and not score.median]
         if not attacked:
             yield f"{title} has no result under attack, so a loss of robustness would pass."
@@ -121,7 +123,7 @@ def blind_spots(baseline: Baseline) -> Iterator[str]:
 
 def _unwatched(baseline: Baseline) -> Iterator[str]:
     named: set[str] = set()
-    watched = {"accuracy"}
+    watched = {"accuracy", "fail_under"}
     for entry in baseline.models:
         named.update(baseline.tolerances_of(entry.label).model_dump(exclude_none=True))
         watched.update(entry.measures)
@@ -131,44 +133,88 @@ def _unwatched(baseline: Baseline) -> Iterator[str]:
         yield f"No model has a value for these, so they are not watched: {', '.join(idle)}."
 
 
+def _check_model(
+    old: GatedModel, new: FoundModel, tolerances: Tolerances, found: Sequence[GatedModel]
+) -> Iterator[GateCheck]:
+    if new.unfinished:
+        yield GateCheck("last command", failure=new.unfinished)
+        return
+    if new.fingerprint == old.fingerprint:
+        yield from (_check_score(score, old, new, tolerances) for score in old.results)
+        yield from _check_mechanism(old, new, tolerances)
+    else:
+        changed = f"Other images: the pixels, labels or preprocessing of {new.dataset} have changed"
+        yield GateCheck("images", failure=f"{changed}. {_how_to_renew(old, new)}")
+    if tolerances.fail_under is not None:
+        yield _check_floor(old, new, tolerances.fail_under)
+    if warnings := [code for code in new.warnings if code not in old.warnings]:
+        yield GateCheck("warnings", failure=f"New warnings about the model: {', '.join(warnings)}.")
+    # Equal seeds give equal first weights, so a defense that does nothing ends as vanilla.
+    twin = any(entry.defense == "vanilla" and entry.weights == new.weights for entry in found)
+    if twin and new.defense != "vanilla" and new.weights != old.weights:
+        yield GateCheck("weights", failure="They are vanilla's, so the defense did nothing.")
+
+
+def _check_floor(old: GatedModel, new: GatedModel, floor: float) -> GateCheck:
+    """Every attack at one of the baseline's budgets counts, even one that the baseline lacks."""
+    threats = {score.threat for score in old.results if score.is_robust_accuracy}
+    robust = (s for s in new.results if s.is_robust_accuracy and s.threat in threats)
+    if (lowest := min(robust, key=lambda score: score.percent, default=None)) is None:
+        return GateCheck("floor", floor, failure="No valid accuracy under a gated budget is there.")
+    under = f"{lowest.percent:g}% is under the floor of {floor:g}%."
+    failure = under if lowest.percent < floor else None
+    return GateCheck(f"floor: {lowest.title}", floor, lowest.percent, failure=failure)
+
+
 def _check_score(
-    score: Score, old: GatedModel, new: GatedModel, tolerances: Tolerances
+    score: Score, old: GatedModel, new: FoundModel, tolerances: Tolerances
 ) -> GateCheck:
-    transfer = score.attack == TRANSFER_MATRIX
-    tolerance = tolerances.transfer if transfer else tolerances.accuracy
-    check = partial(GateCheck, score.title, score.percent, tolerance=tolerance)
+    name, expected, what, unit = score.title, score.percent, "Accuracy", " points"
+    tolerance = tolerances.transfer if score.attack == TRANSFER_MATRIX else tolerances.accuracy
     if score.median is not None:
-        share = (MEDIAN_PERCENT if tolerances.median is None else tolerances.median) / 100
-        tolerance = share * score.median
-        check = partial(GateCheck, f"{score.title}, median ε", score.median, tolerance=tolerance)
-    alike = [other for other in new.results if other.question == score.question]
-    if not alike:
-        return check(failure="Missing: the store has no such result.")
-    if new.fingerprint != old.fingerprint:
-        return check(failure=f"Other images: the contents of {new.dataset} have changed.")
-    same = next((other for other in alike if not _mismatch(score, other)), None)
+        name, expected, what, unit = f"{name}, median ε", score.median, "The median", ""
+        percent = MEDIAN_PERCENT if tolerances.median is None else tolerances.median
+        tolerance = percent / 100 * expected
+    same = next((other for other in new.results if not _mismatch(score, other)), None)
     if same is None:
-        return check(failure=_mismatch(score, alike[0]))
-    found = check(same.percent if score.median is None else same.median or 0.0)
-    change, failure = found.change or 0.0, None
-    what, unit = ("Accuracy", " points") if score.median is None else ("The median", "")
-    if score.revision not in (None, same.revision) and new.weights != old.weights:
-        failure = (
-            "The attack's code and the weights have both changed, so a weaker attack could hide "
-            "a loss. Check the new attack on the old weights, and --update."
-        )
-    elif tolerance is not None and abs(change) > tolerance:
-        if transfer:
-            failure = f"The rate of transfer between members moved by {change:+g} points."
-        elif change < 0:
-            failure = f"{what} fell by {-change:g}{unit}.{_retuned(old, new)}"
-        elif new.weights == old.weights:
-            cause = "the scoring has changed" if score.attack == "clean" else "the attack is weaker"
-            failure = f"{what} rose by {change:g}{unit} on unchanged weights: {cause}."
-    return replace(found, failure=failure)
+        return GateCheck(name, expected, None, tolerance, _why_absent(score, old, new))
+    found = same.percent if score.median is None else same.median or 0.0
+    check = GateCheck(name, expected, found, tolerance)
+    change, retrained = check.change or 0.0, new.weights != old.weights
+    revised = tolerance is not None and score.revision not in (None, same.revision)
+    gained = change > 0 and retrained and same.is_accuracy
+    if tolerance is None or abs(change) <= tolerance or gained:
+        reasons = []
+    elif not same.is_accuracy:
+        reasons = [f"The rate moved by {change:+g} points."]
+    elif change < 0:
+        reasons = [f"{what} fell by {-change:g}{unit}.{_retuned(old, new)}"]
+    else:
+        cause = "the scoring has changed" if score.attack == CLEAN else "the attack is weaker"
+        reasons = [f"{what} rose by {change:g}{unit} on unchanged weights: {cause}."]
+    if revised and (reasons or retrained):
+        reasons += ["The attack has another version than the baseline's.", _how_to_renew(old, new)]
+    elif reasons and score.revision != same.revision:
+        reasons += ["The baseline has no version of the attack, which may be stronger by now."]
+        reasons += [_how_to_renew(old, new)]
+    return replace(check, failure=" ".join(reasons) or None)
+
+
+def _why_absent(score: Score, old: GatedModel, new: FoundModel) -> str:
+    for other, reason in new.invalid:
+        if not _mismatch(score, other):
+            return reason
+    alike = [other for other in new.results if other.question == score.question]
+    alike += [other for other in new.results if other.threat == score.threat and other.eps]
+    if not alike:
+        return "Missing: the store has no such result."
+    advice = f"Ask for what the baseline has, or renew it. {_how_to_renew(old, new)}"
+    return f"{_mismatch(score, alike[0])} {advice}"
 
 
 def _mismatch(old: Score, new: Score) -> str | None:
+    if new.question != old.question:
+        return f"Missing: at this budget the store has other attacks, such as {new.title}."
     if new.images != old.images:
         return f"Other images: {new.images}, and the baseline has {old.images}."
     if new.sample != old.sample:
@@ -201,21 +247,10 @@ def _check_mechanism(
                 yield replace(check, failure=f"It moved by {check.change:+g}.{_retuned(old, new)}")
             else:
                 yield check
-    if warnings := [code for code in new.warnings if code not in old.warnings]:
-        yield GateCheck("warnings", failure=f"New warnings about the model: {', '.join(warnings)}.")
-
-
-def _check_twins(
-    old: GatedModel, new: GatedModel, found: Sequence[GatedModel]
-) -> Iterator[GateCheck]:
-    """Equal seeds give equal first weights, so a defense that does nothing ends as vanilla."""
-    twin = any(entry.defense == "vanilla" and entry.weights == new.weights for entry in found)
-    if twin and new.defense != "vanilla" and new.weights != old.weights:
-        yield GateCheck("weights", failure="They are vanilla's, so the defense did nothing.")
 
 
 def _titles(entries: Sequence[GatedModel]) -> Iterator[str]:
-    """The label, with whatever tells it from the others of that label."""
+    """Yield each label, with the facts that distinguish it from others of that label."""
     facts: dict[str, list[dict[str, str]]] = {}
     for entry in entries:
         facts.setdefault(entry.label, []).append(entry.facts)

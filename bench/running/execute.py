@@ -19,7 +19,7 @@ from bench.running.progress import Reporter
 from bench.running.slurm import Slurm
 from bench.running.workers import SharedGpu, Workers
 from bench.store.cache import Store
-from bench.store.history import Asked, note_command
+from bench.store.history import Asked, note_plan
 from bench.store.units import Unit, in_order
 from reports.records.collection import Collection
 from reports.text import counted
@@ -93,6 +93,7 @@ def _promised(plan: Sequence[Evaluation]) -> list[Asked]:
             keys={each.spec.id: each.spec.weights.key} | {r.id: r.key for r in each.rows},
         )
         for each in plan
+        if each.rows
     ]
 
 
@@ -120,18 +121,11 @@ def _tell_of_blind_spots(reused: Sequence[Unit], reporter: Reporter) -> None:
 
 
 def execute(
-    plan: Sequence[Evaluation],
-    store: Store,
-    launcher: Launcher,
-    reporter: Reporter,
-    about: str,
-    *,
-    force: bool,
+    plan: Sequence[Evaluation], store: Store, launcher: Launcher, reporter: Reporter, *, force: bool
 ) -> Outcome:
-    """`about` names the command in the store's history."""
     units = pending_units(plan, store, force=force)
     store.layout.create()
-    note_command(store.layout, about, _promised(plan))
+    note_plan(store.layout, _promised(plan))
     if force:
         _discard(plan, store)
     pending = {unit.key for unit in units}

@@ -1,6 +1,5 @@
 """A launcher does units in an order that their needs allow. The simplest does them here."""
 
-import errno
 import heapq
 import traceback
 from collections import defaultdict
@@ -12,7 +11,7 @@ from typing import ClassVar, Protocol
 import torch
 
 from bench.devices.provenance import describe_device
-from bench.errors import BenchError, exits_as_errors
+from bench.errors import FULL_DISK, BenchError, exits_as_errors
 from bench.running.progress import Reporter
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
@@ -66,9 +65,6 @@ class Backlog:
                     heapq.heappush(self._ready, place)
             if failed:
                 self.end(dependent, failed=True)
-
-
-FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)

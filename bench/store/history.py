@@ -1,93 +1,187 @@
-"""What commands have asked of a store, and when.
+"""The commands that a store has been given, and whether each of them finished.
 
 Records cannot tell this: a cached one keeps its date, and failed work leaves the old in place.
+So a command notes itself as unfinished before it reads its flags, and as finished last of all.
+Every way of failing, from a mistyped flag to `kill -9`, then leaves the same trace.
 """
 
-import errno
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta
+from functools import wraps
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+from unicodedata import normalize
 
+from platformdirs import user_state_path
+
+from bench.config.request import DEFAULT_STORE
+from bench.errors import FULL_DISK, InputError
 from bench.store.reading import refusing_unusable
 from reports.records import Frozen, MeasurementRecord, Model
 from reports.records.collection import Collection
 from reports.records.layout import Layout
 from reports.records.sealed import digest, write_sealed
 
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
 
 class Asked(Frozen):
-    """The records that a command promises for one model."""
+    """The records that a command plans to make for one model."""
 
     label: str
     keys: dict[str, str]
-    """Those of the model and of its measurements, by their ids."""
+    """The keys of the model and of its measurements, by their ids."""
 
 
 class Command(Frozen):
     started: datetime
     about: str
-    """The label that it was given, or else its models or defenses as they were typed."""
+    """Its `--name`, or empty. Release 0.1.0 wrote the models as typed where it had no name."""
     asked: list[Asked]
-    """Empty if it failed before it had a plan."""
+    """Empty until it has a plan."""
+    finished: bool = True
 
 
-def note_command(layout: Layout, about: str, asked: Sequence[Asked]) -> None:
-    """Repeating a command moves its date, and repeating the last one changes nothing."""
-    command = Command(started=datetime.now(UTC), about=about, asked=list(asked))
-    name = digest(command.model_dump(mode="json", exclude={"started"}))
-    earlier = _commands(Collection([layout]))
-    if not earlier or (earlier[-1].about, earlier[-1].asked) != (about, command.asked):
+class CommandNote:
+    """The file that stands for a running command."""
+
+    def __init__(self, root: Path, name: object = None) -> None:
+        self.layout = Layout(root.expanduser().absolute())
+        self.path: Path | None = None
+        self.earlier = _commands(Collection([self.layout]))[-1:]
+        # The last command may have run on a machine whose clock is ahead.
+        after = [command.started + timedelta(microseconds=1) for command in self.earlier]
+        about = name if isinstance(name, str) and name.isprintable() else ""
+        started = max([datetime.now(UTC), *after])
+        self.command = Command(started=started, about=about, asked=[], finished=False)
+
+    def write(self, **changes: object) -> None:
+        """A command that is repeated, or resumed, replaces its earlier file."""
+        command = self.command = self.command.model_copy(update=changes)
+        ids = [list(asked.keys) for asked in command.asked] or [str(command.started), command.about]
+        name = f"{digest(ids)}{'' if command.finished else '.unfinished'}.json"
         try:
-            write_sealed(layout.commands / f"{name}.json", command)
+            write_sealed(self.layout.commands / name, command)
         except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EROFS):  # Such a store can still be read.
+            if self.path is None:
+                self._leave_trace()
+            if error.errno in FULL_DISK:
                 raise
+            raise InputError(
+                f"Cannot write to the store {self.layout.root}: {error.strerror}. A command must "
+                "note there what it measures, even if all of that is cached."
+            ) from error
+        if self.path != self.layout.commands / name:
+            self.remove()
+        self.path = self.layout.commands / name
+
+    def _leave_trace(self) -> None:
+        """An empty file fits on a full disk, and the user's own folder is not read-only."""
+        for folder in _trace_folders(self.layout):
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / f"{self.command.started:%Y%m%dT%H%M%S.%f}Z.unfinished").touch()
+                return
+
+    def remove(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        """Repeating the last command leaves the store as it was."""
+        asked = self.command.asked
+        if not asked or any(last.finished and last.asked == asked for last in self.earlier):
+            self.remove()
+        else:
+            self.write(finished=True)
 
 
-@dataclass
+_running: ContextVar[CommandNote] = ContextVar("running")
+
+
+@contextmanager
+def noting(out: str | Path, name: object) -> Iterator[None]:
+    """Surround the whole of a command that measures models."""
+    note = CommandNote(Path(out), name)
+    if note.layout.models.is_dir():  # A store without records cannot mislead the gate.
+        with refusing_unusable():
+            note.layout.check_format()
+        note.write()
+    token = _running.set(note)
+    try:
+        yield
+    finally:
+        _running.reset(token)
+    note.finish()
+
+
+def noted(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Note each call of an API function, even one whose arguments Python refuses."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        with noting(str(options.get("out", DEFAULT_STORE)), options.get("name")):
+            return function(*arguments, **options)
+
+    return call
+
+
+def note_plan(layout: Layout, asked: Sequence[Asked]) -> None:
+    """Narrow the running command down to these records. A study may add a second plan."""
+    note = _running.get(None) or CommandNote(layout.root)
+    note.layout = Layout(layout.root.absolute())
+    note.write(asked=[*note.command.asked, *asked])
+
+
 class History:
-    keys: dict[str, str] = field(default_factory=dict)
-    """The key that each record was last asked to have, by its id."""
-    last: dict[str, Command] = field(default_factory=dict)
-    """The last command that asked for each record, by its id."""
-    failed: set[str] = field(default_factory=set)
-    """The labels, or what else a command was about, whose last command did not finish."""
+    """Applies the rule: a record counts if the last command that may have asked for it finished."""
 
-    @classmethod
-    def of(cls, collection: Collection) -> "History":
+    def __init__(self, collection: Collection) -> None:
         """Damaged files join `collection.damaged`."""
-        history = cls()
-        records: list[Model | MeasurementRecord] = [
-            *collection.models.values(),
-            *collection.measured,
-        ]
-        stored = {record.id: record.key for record in records}
+        self._keys: dict[str, str] = {}
+        self._last: dict[str, Command] = {}
+        self._unfinished: dict[str, Command] = {}
         for command in _commands(collection):
-            history.failed -= {command.about, *(asked.label for asked in command.asked)}
             if not command.asked:
-                history.failed.add(command.about)
+                self._unfinished[normalize("NFC", command.about)] = command
             for asked in command.asked:
-                history.keys |= asked.keys
-                history.last |= dict.fromkeys(asked.keys, command)
-                if not asked.keys.items() <= stored.items():
-                    history.failed.add(asked.label)
-        return history
-
-    def is_current(self, record: Model | MeasurementRecord) -> bool:
-        """False if a command set out to replace it, and did not."""
-        return self.keys.get(record.id, record.key) == record.key
+                self._keys |= asked.keys
+                self._last |= dict.fromkeys(asked.keys, command)
+                # A model's record may have been lost since.
+                if not command.finished or collection.models.keys().isdisjoint(asked.keys):
+                    self._unfinished[normalize("NFC", asked.label)] = command
 
     def last_measured(self, record: Model | MeasurementRecord) -> datetime:
         """When a command last asked for it, whether or not it was cached by then."""
-        command = self.last.get(record.id)
+        command = self._last.get(record.id)
         return command.started if command else record.provenance.created
 
-    def last_command_failed(self, model: Model) -> bool:
-        command = self.last.get(model.id)
-        return model.label in self.failed or bool(command and command.about in self.failed)
+    def is_current(self, record: Model | MeasurementRecord) -> bool:
+        """False if a command set out to replace it, and did not finish."""
+        command = self._last.get(record.id)
+        return command is None or (command.finished and self._keys[record.id] == record.key)
+
+    def unfinished(self, model: Model) -> Command | None:
+        """A command that did not finish, and may have been the last to ask for this model."""
+        last = self._last.get(model.id)
+        if not self.is_current(model):
+            return last
+        names = ("", model.label, last.about if last else "")
+        found = filter(None, (self._unfinished.get(normalize("NFC", name)) for name in names))
+        return next((each for each in found if each.started >= self.last_measured(model)), None)
+
+
+def _trace_folders(layout: Layout) -> list[Path]:
+    return [layout.commands, user_state_path("fdt-bench") / digest(str(layout.root.resolve()))]
 
 
 def _commands(collection: Collection) -> list[Command]:
     with refusing_unusable():
         found = collection.read([store.commands for store in collection.stores], Command)
+    for folder in (each for store in collection.stores for each in _trace_folders(store)):
+        starts = (datetime.fromisoformat(path.stem) for path in folder.glob("2*Z.unfinished"))
+        found += [Command(started=start, about="", asked=[], finished=False) for start in starts]
     return sorted(found, key=lambda command: command.started)

@@ -11,7 +11,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from bench.gate.baseline import gated_models
+from bench.gate.measured import gated_models
 from reports.records import TRANSFER_MATRIX
 from reports.records.collection import Collection
 

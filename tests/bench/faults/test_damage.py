@@ -127,9 +127,8 @@ def test_the_api_refuses_any_file_of_a_newer_format(finished, pattern):
         scenario.run(finished)
     with pytest.raises(bench.InputError, match="Upgrade"):
         bench.load_ensemble("adp", out=finished)
-    assert {p: c for p, c in scenario.contents(finished).items() if p.parts[0] != "locks"} == {
-        p: c for p, c in before.items() if p.parts[0] != "locks"
-    }
+    changed = before.items() ^ scenario.contents(finished).items()
+    assert {path.parent.name for path, _ in changed} <= {"locks", "commands"}
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: words[0])

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from reports.records import Headline, Profile, StoredFinding
 from tests.bench.gate.commands import command
 from tests.reports.factory import (
     AWKWARD,
@@ -190,6 +191,7 @@ def test_a_damaged_result_is_named_fails_and_never_gets_into_a_baseline(gate, tm
     [
         (["--tolerance", "-1"], "from 0 to 100"),
         (["--tolerance", "nan"], "from 0 to 100"),
+        (["--fail-under", "0.4"], "in percent, from 1 to 100"),
         (["--out", "nowhere"], "not a store"),
         (["--junit", "baseline.json"], "overwrite the baseline"),
         (["--junit", "after"], "Cannot write"),
@@ -263,3 +265,118 @@ def test_an_empty_store_makes_no_baseline(tmp_path):
     write_store(tmp_path, make_model())
     assert command("check", tmp_path / "b.json", "--update", "--out", tmp_path).code == 2
     assert not (tmp_path / "b.json").exists()
+
+
+INVALID = StoredFinding(code="no-gradient", message="It is flat.", advice="", invalidates=True)
+SUITE = {"attack": "worst-case", "result": {"suite": "fast-v1"}}
+CURVE = {"eps": None, "distances": [0.1] * 100}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (records(), records(result={"flags": [INVALID]})),
+        (records(), records(90, weights="new", result={"flags": [INVALID]})),
+        (records(flags=[FLAG]), records(flags=[FLAG.model_copy(update={"invalidates": True})])),
+        (
+            records(**SUITE),
+            records(**SUITE | {"result": {"suite": "fast-v1", "flags": [INVALID]}}),
+        ),
+        (records(0, 100, "curve", CURVE), records(0, 100, "curve", CURVE | {"flags": [INVALID]})),
+        (
+            records(),
+            [*records(), *records(result={"flags": [INVALID]}, series="again", provenance=LATER)],
+        ),
+    ],
+    ids=["same", "better", "of the model", "worst case", "curve", "after a valid one"],
+)
+def test_an_invalid_result_neither_passes_nor_makes_a_baseline(gate, tmp_path, before, after):
+    ended = gate(before, after, "--tolerance", 100)
+    assert (ended.code, "Invalid (" in ended.text) == (1, True), ended.text
+    ended = command("check", tmp_path / "new.json", "--update", "--out", tmp_path / "after")
+    assert (ended.code, "Invalid (" in ended.text) == (2, True), ended.text
+
+
+def test_a_valid_attack_at_the_same_budget_is_gated_in_place_of_an_invalid_one(gate):
+    flat = records(90, result={"flags": [INVALID]})
+    ended = gate([*flat, *records(attack="square")], [*flat, *records(attack="square")])
+    assert (ended.code, "Passed: 1 check." in ended.text) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("after", "words"),
+    [
+        (records(40), "Passed: 2 checks"),
+        (records(39), "floor: pgd, L∞ 0.01: 39% is under the floor of 40%"),
+        ([*records(), *records(30, attack="mora")], "floor: mora, L∞ 0.01: 30% is under"),
+        ([*records(), *records(5, result={"eps": 0.3})], "Passed"),
+        (records(result={"flags": [INVALID]}), "floor: No valid accuracy"),
+    ],
+)
+def test_the_floor_holds_the_lowest_accuracy_at_the_gated_budgets(gate, after, words):
+    ended = gate(records(), after, "--tolerance", 20, "--fail-under", 40)
+    assert (ended.code, words in ended.text) == (int("Passed" not in words), True), ended.text
+
+
+def test_updates_keep_the_floor_so_small_losses_cannot_add_up(tmp_path):
+    words = ("check", tmp_path / "b.json", "--out", tmp_path)
+    write_store(tmp_path, *records(40))
+    assert "Note" not in command(*words, "--update", "--fail-under", 40).text
+    write_store(tmp_path, *records(39, result={"provenance": LATER}))
+    assert "39% is under the floor of 40%" in command(*words, "--update").text
+    assert command(*words).code == 1
+
+
+def test_a_floor_with_no_robust_accuracy_to_hold_fails(gate):
+    clean = records(attack="clean")
+    assert gate(clean, clean, "--fail-under", 10).code == 1
+
+
+@pytest.mark.parametrize("weights", ["old", "new"])
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"data": make_data(fingerprint="edited")}, "labels or preprocessing of"),
+        ({"data": make_data(name="moved")}, "last measured with dataset=moved"),
+        ({"images": 200}, "Other images: 200"),
+        ({"correct": 30, "result": {"suite": "fast-v1", "revision": "2"}}, "another version"),
+        ({"result": {"suite": "fast-v2"}}, "(fast-v2), L∞ 0.01, and the baseline has"),
+        ({"result": {"suite": "adaptive-v1"}}, "other attacks, such as worst-case (adaptive-v1)"),
+    ],
+)
+def test_another_way_of_measuring_is_named_with_the_way_to_renew(gate, change, words, weights):
+    old = {"attack": "worst-case", "result": {"suite": "fast-v1", "revision": "1"}}
+    ended = gate(records(weights="old", **old), records(weights=weights, **old | change))
+    advice = "--update renews it safely" if weights == "old" else "measure its old weights"
+    assert (ended.code, words in ended.text, advice in ended.text) == (1, True, True), ended.text
+
+
+def test_a_loss_against_a_baseline_without_revisions_may_be_a_stronger_attack(gate):
+    ended = gate(records(), records(30, result={"revision": "new"}))
+    assert (ended.code, "--update renews it safely" in ended.text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "rate", "more", "words"),
+    [
+        (0.3, 0.2, {}, "Passed: 4 checks"),
+        (0.4, 0.2, {}, "Passed"),
+        (0.2, 0.2, {}, "blur, L2 0.5: Accuracy fell by 10 points"),
+        (0.3, 0.3, {}, "errors: The rate moved by +10 points"),
+        (0.3, 0.2, {"flags": [INVALID]}, "Invalid"),
+        (0.3, 0.2, {"images": 7}, "Other images: 7"),
+    ],
+)
+def test_each_headline_of_an_unknown_measurement_is_watched(gate, accuracy, rate, more, words):
+    def measured(weights, accuracy, rate, **more):
+        model, result = records(weights=weights)
+        headlines = [
+            Headline(attack="blur", share=accuracy, eps=0.5, norm="l2"),
+            Headline(attack="errors", share=rate, is_accuracy=False),
+        ]
+        fields = dict(result) | {"images": 100, "headlines": headlines} | more
+        return model, result, Profile(**{name: fields[name] for name in Profile.model_fields})
+
+    after = measured("new", accuracy, rate, **more)
+    ended = gate(measured("old", 0.3, 0.2), after, "--fail-under", 45)
+    assert (ended.code, words in ended.text) == (int("Passed" not in words), True), ended.text

@@ -4,20 +4,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
-from sklearn.datasets import load_digits
 
 import bench
+from tests.bench.gate.nearest_mean import EVAL, OURS, write_models
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
-EVAL = "eval model.pt --arch net.py:net --dataset digits --preset smoke --images 100 --eps 0.05"
-OURS = f"{EVAL} --attack fgsm --name ours"
-NET = """
-from torch import nn
-def net(shape=None, classes=10):
-    return nn.Sequential(nn.Flatten(), nn.Linear(64, classes, bias=False))
-"""
 ATTACK = """
 import sys, bench
 class Mine(bench.Attack):
@@ -27,14 +19,8 @@ class Mine(bench.Attack):
 
 
 @pytest.fixture(autouse=True)
-def gated(cli):
-    """A nearest-mean classifier is gated; `weak.pt` has lost half of its classes."""
-    x, y = (torch.tensor(array) for array in load_digits(return_X_y=True))
-    means = torch.stack([x[y == digit].mean(0) for digit in range(10)]).float()
-    weight = torch.nn.functional.normalize(means)
-    torch.save({"1.weight": weight}, "model.pt")
-    torch.save({"1.weight": weight * (torch.arange(10) < 5)[:, None]}, "weak.pt")
-    Path("net.py").write_text(NET)
+def models(cli):
+    write_models()
 
 
 def test_a_rollback_to_cached_weights_is_checked(cli):
@@ -88,7 +74,7 @@ def test_a_command_that_fails_before_any_work_fails_the_gate_until_it_succeeds(c
     cli(line)
     cli("check b.json --update")
     with pytest.raises(bench.InputError):
-        bench.evaluate("mistyp\udce9d.pt", dataset="digits")
+        bench.evaluate("mistyp\udce9d.pt", dataset="digits", name="another")
     cli("check b.json")
     Path("model.pt").rename("away.pt")
     cli(line, 2)

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from attacks.gradient import BIM
-from bench.gate.baseline import gated_models, read_baseline
+from bench.gate.baseline import read_baseline
 from bench.gate.comparison import compare
+from bench.gate.measured import gated_models
 from defenses import DEFENSES
 from defenses.vanilla import GaussianNoise
 from reports.records.collection import Collection
