@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,8 @@ from reports.formats import latex, markdown, spreadsheet
 from reports.formats.bibtex import bibliography
 from reports.formats.flat_rows import MATRIX_COLUMNS, RESULT_COLUMNS, matrix_rows, result_rows
 from reports.formats.folder import ReportFolder
-from reports.formats.page import page
+from reports.formats.page import page, record_details
+from reports.model.choice import chosen_section
 from reports.model.figure import Figure, sheets
 from reports.model.section import Section
 from reports.model.table import Table
@@ -46,9 +47,10 @@ def write_report(
     selection: Selection | None = None,
 ) -> Path:
     """Write the report of these records, and of their stores' studies, and return its page."""
-    scopes = (selection or Selection()).of(scopes_of(collection))
+    scopes = scopes_of(collection)
+    chosen = (selection or Selection()).of(scopes)
     studies = read_studies(collection)  # Before the warnings, which name the damaged files.
-    saved = list(gallery.saved_images(scopes, collection.stores))
+    saved = list(gallery.saved_images(chosen, collection.stores))
     own = [
         ranking.section(scopes),
         warnings.section(scopes, collection.damaged),
@@ -62,15 +64,18 @@ def write_report(
     ]
     last = provenance.section(scopes)
     taken = [part.name for section in (*own, last) for part in (section, *section.items)]
-    of_studies = study_sections(studies, collection, [*taken, *OTHER_FILES], scopes, selection)
+    of_studies = study_sections(studies, collection, [*taken, *OTHER_FILES], scopes)
+    sections = [*own, *of_studies, last]
+    if selection:
+        sections = [chosen_section(section, selection.choice(chosen)) for section in sections]
     output = ReportFolder(folder)
     if saved:
         lines = (image.line for image in saved)
         output.add(gallery.INDEX, spreadsheet.sheet(gallery.INDEX_COLUMNS, lines))
     for image in saved:
         output.add_picture(image.name, image.png)
-    shown = _chosen_records(collection, scopes) if selection else collection
-    add_sections(output, [*own, *of_studies, last], shown, scopes, collection)
+    shown = _chosen_records(collection, chosen) if selection else collection
+    add_sections(output, sections, shown, chosen, record_details(scopes, collection))
     return output.save(tell) / "index.html"
 
 
@@ -79,9 +84,9 @@ def add_sections(
     sections: Sequence[Section],
     shown: Collection,
     scopes: Sequence[Scope] = (),
-    known: Collection | None = None,
+    records: Mapping[str, object] | None = None,
 ) -> None:
-    """Add their files, and the page. `known` has the records behind a best known figure too."""
+    """Add their files, and the page. `records` are what the page shows behind its numbers."""
     sections = [
         section for section in map(_without_empty, sections) if section.items or section.messages
     ]
@@ -94,7 +99,9 @@ def add_sections(
     ):
         output.add(name, spreadsheet.sheet(columns, (row.values() for row in rows)))
     files = list(output.files)
-    output.add("index.html", page(TITLE, subtitle, sections, scopes, known or shown, files))
+    output.add(
+        "index.html", page(TITLE, subtitle, sections, scopes, records or {}, shown.stores, files)
+    )
     for section in sections:
         _add_section(output, section)
 
@@ -104,7 +111,8 @@ def _without_empty(section: Section) -> Section:
         item for item in section.items if (item.rows if isinstance(item, Table) else item.panels)
     ]
     otherwise = [section.otherwise] if section.otherwise and not items else []
-    return replace(section, items=items, messages=[*section.messages, *otherwise])
+    bundle = [item.name for item in items if item.name in section.bundle]
+    return replace(section, items=items, messages=[*section.messages, *otherwise], bundle=bundle)
 
 
 def _chosen_records(collection: Collection, scopes: Sequence[Scope]) -> Collection:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from reports.analysis.grouping import Condition, Scope, Series, attack_names
+from reports.model.choice import Choice
 from reports.records import CLEAN
 from reports.text import budget, natural, slug
 
@@ -14,8 +15,8 @@ class SelectionError(Exception):
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty field keeps everything. It chooses only what is shown: names, warnings and best
-    known figures come from all of the records."""
+    """An empty field keeps everything. It chooses only what is shown: every name, number and
+    warning comes from all of the records."""
 
     defenses: Sequence[str] = ()
     datasets: Sequence[str] = ()
@@ -44,6 +45,17 @@ class Selection:
         if not any(scope.conditions or scope.profiles for scope in chosen):
             raise SelectionError("No result has all that was chosen.")
         return [scope for scope in chosen if scope.series]
+
+    def choice(self, chosen: Sequence[Scope]) -> Choice:
+        """The filter that shows these scopes, which `of` returned."""
+        conditions = [condition.first for scope in chosen for condition in scope.conditions]
+        names = {name for first in conditions for name in attack_names(first.method, first.suite)}
+        typed = [*self.attacks, *map(slug, self.attacks)]
+        return Choice(
+            {s.slug: [each.key for each in s.series] if self.defenses else None for s in chosen},
+            [*typed, *(name for name in names if slug(name) in typed)] if self.attacks else None,
+            list(map(budget, self.eps)) or None,
+        )
 
     def _check(self, scopes: Sequence[Scope]) -> None:
         series = [each for scope in scopes for each in scope.series]
@@ -88,10 +100,13 @@ def _datasets(name: str, scopes: Sequence[Scope]) -> list[Scope]:
 
 
 def _defenses(name: str, series: Sequence[Series]) -> list[Series]:
-    """One series by its key; failing that, all with this label, or all of this defense."""
+    """One series by its key; failing that, all with this label or of this defense."""
     exact = [each for each in series if each.key == name.lower().replace("+", "-")]
-    labelled = [each for each in series if name.lower() in (each.first.label.lower(), each.label)]
-    return exact or labelled or [each for each in series if each.first.defense == name.lower()]
+    return exact or [
+        each
+        for each in series
+        if name.lower() in map(str.lower, (each.first.label, each.label, each.first.defense))
+    ]
 
 
 def _require(found: object, flag: str, typed: str, known: Iterable[str]) -> None:

@@ -59,6 +59,15 @@ def vulnerability_by_target(result: Result) -> dict[int, float]:
     return {target: count / result.images for target, count in sorted(counts.items())}
 
 
+def unbeaten(points: Sequence[Sequence[float]]) -> list[int]:
+    """The positions of the (clean, robust) points that no other beats, by rising clean."""
+    kept: list[int] = []
+    for at in sorted(range(len(points)), key=lambda at: tuple(points[at]), reverse=True):
+        if not kept or points[at][1] > points[kept[-1]][1]:
+            kept.append(at)
+    return kept[::-1]
+
+
 @dataclass(frozen=True)
 class PairedTest:
     difference: float

@@ -163,7 +163,7 @@ def _draw(
 
 
 def _plot(axes: Axes, plot: Plot) -> None:
-    if plot.frontier:
+    if plot.unbeaten:
         axes.plot(*zip(*plot.unbeaten, strict=True), color="#999999", linewidth=0.8)
     for curve in plot.curves:
         _curve(axes, curve)

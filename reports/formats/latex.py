@@ -140,7 +140,7 @@ def _cell(cell: Cell, width: int, longest: Cell, stacking: str) -> str:
 
 def _suffix(cell: Cell) -> str:
     signs = rf"\textsuperscript{{{escape(cell.signs)}}}" if cell.footnotes else ""
-    return cell.spread.replace(" ± ", r"\,$\pm$\,") + escape(cell.aside) + signs
+    return cell.spread.replace(" ± ", r"\,$\pm$\,") + escape(cell.bracketed_detail) + signs
 
 
 def _bold(text: str, cell: Cell) -> str:

@@ -16,9 +16,10 @@ from reports.analysis.grouping import Scope, under_their_defense
 from reports.formats import latex, tex_text
 from reports.model.figure import Figure, Mosaic, png, sheets, tiled
 from reports.model.section import PAPER, Section
-from reports.model.table import Cell, Footnote
+from reports.model.table import Cell, Evidence, Footnote, Table
 from reports.records import MeasurementRecord, Model, Result, StoredFinding
 from reports.records.collection import Collection
+from reports.records.layout import Layout
 from reports.sections.cells import about_attack, about_condition
 from reports.text import assignments, budget, one_line
 
@@ -31,11 +32,13 @@ def page(
     subtitle: str,
     sections: Sequence[Section],
     scopes: Sequence[Scope],
-    collection: Collection,
+    records: Mapping[str, object],
+    stores: Sequence[Layout],
     files: Sequence[str],
 ) -> str:
     """`files` are those beside the page that belong to the whole report."""
     footnotes: dict[Footnote, int] = {}
+    used = {id_ for evidence in _evidence(sections) for id_ in evidence.records}
     data = {
         "sections": _plain(sections, footnotes),
         "datasets": _plain(list(map(_choices, scopes)), footnotes),
@@ -43,9 +46,9 @@ def page(
             {"sign": each.sign, "name": each.name, "note": one_line(each.note)}
             for each in footnotes
         ],
-        "records": dict(_records(scopes, collection)),
+        "records": {id_: record for id_, record in records.items() if id_ in used},
         "command": shlex.join(
-            ["bench", "report", *(w for s in collection.stores for w in ("--out", str(s.root)))]
+            ["bench", "report", *(w for s in stores for w in ("--out", str(s.root)))]
         ),
         "files": files,
         "paperView": PAPER,
@@ -65,6 +68,15 @@ def page(
     script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in SCRIPTS)
     template = environment.get_template("page.html")
     return template.render(title=title, subtitle=subtitle, data=data, script=script)
+
+
+def _evidence(sections: Sequence[Section]) -> Iterator[Evidence]:
+    for item in (item for section in sections for item in section.items):
+        if isinstance(item, Table):
+            yield from filter(None, (cell.evidence for row in item.rows for cell in row.cells))
+        else:
+            yield from filter(None, (each for curve in item.curves for each in curve.evidence))
+            yield from filter(None, (getattr(panel, "evidence", None) for panel in item.panels))
 
 
 def _plain(value: Any, footnotes: dict[Footnote, int]) -> Any:
@@ -88,7 +100,11 @@ def _plain(value: Any, footnotes: dict[Footnote, int]) -> Any:
         and (default is MISSING or field != default)
     }
     if isinstance(value, Cell):
-        own |= {"text": value.main, "spread": value.spread, "number": value.number}
+        own |= {
+            "text": value.text if value.parts else value.main,
+            "spread": value.spread,
+            "number": value.number,
+        }
         own = {name: field for name, field in own.items() if field is not False and field != ""}
     elif isinstance(value, Figure):
         own["pdfs"] = [f"{sheet.name}.pdf" for sheet in sheets(value)]
@@ -113,11 +129,13 @@ def _choices(scope: Scope) -> dict[str, object]:
         budget(c.first.eps): c.first.eps for c in scope.conditions if c.first.eps is not None
     }
     budgets |= {budget(p.eps): p.eps for p in scope.all_profiles if p.eps is not None}
+    leaders = [series for condition in scope.rankings for series in condition.ranked()[:1]]
     return {
         "key": scope.slug,
         "name": scope.name + (", validation split" if scope.data.split == "val" else ""),
         "defense": [
             {"key": s.key, "name": s.name, "style": s.style, "variant": s.parent in scope.series}
+            | {"leads": s in leaders}
             for s in under_their_defense(scope.series, scope.series)
         ],
         "attack": [{"key": name} for name in dict.fromkeys(n for a in abouts for n in a.attack)],
@@ -127,6 +145,10 @@ def _choices(scope: Scope) -> dict[str, object]:
             for c, key in scope.rankings.items()
         ],
     }
+
+
+def record_details(scopes: Sequence[Scope], collection: Collection) -> dict[str, object]:
+    return dict(_records(scopes, collection))
 
 
 def _records(scopes: Sequence[Scope], collection: Collection) -> Iterator[tuple[str, object]]:

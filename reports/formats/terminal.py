@@ -42,7 +42,9 @@ def _text(cell: Cell, tail: int, width: int) -> Text:
     number = Text(cell.main + cell.spread, "bold" if cell.bold else "")
     # Padded here, since Rich would pull the digits of an unmarked number out of line.
     padding = " " * (width - len(number) - tail)
-    return Text.assemble(padding, number, cell.aside, (cell.signs, "yellow"), justify="left")
+    return Text.assemble(
+        padding, number, cell.bracketed_detail, (cell.signs, "yellow"), justify="left"
+    )
 
 
 def print_notes(notes: list[str], console: Console) -> None:

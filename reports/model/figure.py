@@ -35,6 +35,8 @@ class Curve:
     markers: bool = True
     dotted: bool = False
     """A second curve of the same series, which the figure's notes explain."""
+    unbeaten: bool = False
+    """A single point that no other of the whole plot beats on both axes. A line joins those."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,12 @@ class Plot:
     least_x_span: float = 0
     """Keeps a small difference from filling the axis, by extending it to the left.
     With it, x is a percentage, and the axis ends at about 100."""
-    frontier: bool = False
-    """Join the points that no other beats on both axes."""
     about: About = ALWAYS
 
     @property
     def unbeaten(self) -> list[tuple[float, float]]:
         """From right to left."""
-        points = sorted({p for c in self.curves for p in zip(c.x, c.y, strict=True)}, reverse=True)
-        return [p for i, p in enumerate(points) if all(y < p[1] for _, y in points[:i])]
+        return sorted({(c.x[0], c.y[0]) for c in self.curves if c.unbeaten}, reverse=True)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ All text in it is plain; each format does its own escaping.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
 from reports.model.palette import Style
 from reports.text import one_line
+
+MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Evidence:
     records: tuple[str, ...]
     """The ids of results, matrices or models."""
     values: tuple[float | None, ...] = ()
-    """Each seed's own figure, for the first of the records. The number is their mean."""
+    """Each seed's own value, for the first of the records. The number is their mean."""
     note: str = ""
 
 
@@ -73,6 +75,9 @@ class Cell:
     evidence: Evidence | None = None
     competes: bool = False
     """It is bold when it is the highest among the defenses that are shown."""
+    parts: "tuple[Cell, ...]" = ()
+    """A list after the text, whose items the filter keeps one by one. Without any left, the cell
+    and its row go."""
 
     @property
     def number(self) -> bool:
@@ -85,14 +90,14 @@ class Cell:
             return f"{self.value:z,.{self.digits}f}".replace("-", "−")
         if self.interval and not self.text:
             return "–".join(f"{end:.{self.digits}f}" for end in self.interval)
-        return one_line(self.text)
+        return one_line(self.text + "; ".join(part.text for part in self.parts))
 
     @property
     def spread(self) -> str:
         return f" ± {self.error:,.{self.digits}f}" if self.number and self.error is not None else ""
 
     @property
-    def aside(self) -> str:
+    def bracketed_detail(self) -> str:
         return f" ({one_line(self.detail)})" if self.detail else ""
 
     @property
@@ -102,7 +107,7 @@ class Cell:
     @property
     def tail(self) -> str:
         """What follows a number, and must not push its digits out of line."""
-        return self.aside + self.signs
+        return self.bracketed_detail + self.signs
 
     def __str__(self) -> str:
         return self.main + self.spread + self.tail
@@ -118,42 +123,10 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Gap:
-    """One row of a ranking, seen from another that leads."""
-
-    cell: Cell
-    sentence: str
-    """With `{name}`, `{points}` and `{remark}` still to fill in."""
-
-
-@dataclass(frozen=True)
 class Ranking:
-    """All that it takes to rank any choice of a table's rows. Rows go by their defense's key."""
+    """Marks a table whose order, ranks and bold type no filter changes."""
 
-    scores: Mapping[str, float]
-    """Of the rows that are ranked at all, best first."""
-    names: Mapping[str, str]
-    parents: Mapping[str, str]
-    """For each variant, its defense."""
-    leads: Mapping[str, str]
-    """The sentence for a row that comes first."""
-    gaps: Mapping[str, Mapping[str, Gap]]
-    """By the row that comes first, and then by the other."""
-
-    @property
-    def verdict(self) -> str:
-        """The first defense, against the second and against any variant that beats it."""
-        heads = [key for key in self.scores if self.parents.get(key) not in self.scores]
-        if not heads:
-            return ""
-        first, top = heads[0], next(iter(self.scores))
-        rivals = heads[1:2] + ([top] if self.scores[top] > self.scores[first] else [])
-        sentences = [self.leads[first]]
-        for key in rivals:
-            gap = self.gaps[first][key]
-            words = {"points": gap.cell.main.lstrip("−"), "remark": gap.cell.detail}
-            sentences.append(gap.sentence.format(name=self.names[key], **words))
-        return " ".join(sentences)
+    verdict: str
 
 
 @dataclass(frozen=True)
@@ -174,6 +147,10 @@ class Table:
     """Closed on the page until it is asked for."""
     about: About = ALWAYS
     ranking: Ranking | None = None
+    lists: Sequence[Cell] = ()
+    """Notes that end in a list, as cells with `parts`."""
+    if_filtered: str = ""
+    """A note for when a filter hides some of the rows or columns."""
 
     @property
     def title(self) -> str:
@@ -182,9 +159,8 @@ class Table:
     @property
     def all_notes(self) -> list[str]:
         cells = [*self.columns, *(cell for row in self.rows for cell in row.cells)]
-        return note_lines(
-            self.notes, [*self.footnotes, *(m for cell in cells for m in cell.footnotes)]
-        )
+        footnotes = [*self.footnotes, *(each for cell in cells for each in cell.footnotes)]
+        return note_lines([*self.notes, *map(_short_list, self.lists)], footnotes)
 
     def column(self, index: int) -> list[Cell]:
         return [row.cells[index] for row in self.rows]
@@ -205,6 +181,13 @@ class Table:
     def select(self, indices: Sequence[int]) -> "Table":
         rows = [replace(row, cells=[row.cells[index] for index in indices]) for row in self.rows]
         return replace(self, columns=[self.columns[index] for index in indices], rows=rows)
+
+
+def _short_list(cell: Cell) -> str:
+    more = len(cell.parts) - MOST_LISTED
+    if more < 2:
+        return f"{cell.main}."
+    return f"{replace(cell, parts=cell.parts[:MOST_LISTED]).main}; and {more} more."
 
 
 def note_lines(notes: Sequence[str], footnotes: Iterable[Footnote]) -> list[str]:

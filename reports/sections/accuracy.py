@@ -40,12 +40,13 @@ def accuracy_table(scope: Scope, *, with_seeds: bool = False) -> Table:
         attack, headers = condition.first.attack, condition_cells(condition)
         cells = best_in_bold([accuracy_cell(condition, series) for series in scope.series])
         starts_block = attack != previous and previous in (CLEAN, WORST_CASE)
-        if not is_repeat(condition, scope):
+        known = [replace(best_known_cell(condition, s), detail="") for s in scope.series]
+        is_undercut = any(cell.number for cell in known)
+        if is_undercut or not is_repeat(condition, scope):
             rows.append(Row(headers + cells, attack == WORST_CASE, starts_block))
             previous = attack
-        known = [replace(best_known_cell(condition, s), detail="") for s in scope.series]
-        if any(cell.number for cell in known):
-            name = Cell("best known", about=headers[0].about)
+        if is_undercut:  # It names its suite, since sorting can part it from that row.
+            name = replace(headers[0], text="best known")
             rows.append(Row([name, *headers[1:], *known], indented=True))
     if rows and (with_seeds or any(len(series.models) > 1 for series in scope.series)):
         seeds = [count_cell(len(series.models)) for series in scope.series]

@@ -2,6 +2,7 @@
 accuracy."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,15 +10,23 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from reports.analysis.facts import model_facts
 from reports.analysis.grouping import Series, grouped
-from reports.analysis.statistics import scores
+from reports.analysis.statistics import scores, unbeaten
 from reports.model.figure import Curve, Figure, Plot
 from reports.model.palette import distinct
 from reports.model.table import About, Cell, Evidence, Footnote, Row, Table
 from reports.records import NOT_ATTEMPTED, WORST_CASE, Model, Result
 from reports.records.study_record import Measure, StudyEntry, StudyRecord
 from reports.sections.cells import model_cell, series_curve
-from reports.sections.studies.block_results import BlockResults, attack_name, headings, threat
+from reports.sections.studies.block_results import (
+    NO_SETTING,
+    BlockResults,
+    about_measure,
+    attack_name,
+    headings,
+    threat,
+)
 from reports.text import counted
 
 Numbers = NDArray[np.float64]
@@ -26,7 +35,7 @@ RESAMPLES = 1000
 FLOOR = Footnote(
     "≥",
     "at least",
-    "its most robust try has more clean accuracy than this, and that try's figure is shown.",
+    "its most robust try has more clean accuracy than this, and that try's accuracy is shown.",
 )
 
 
@@ -69,7 +78,7 @@ class Frontier:
             clean = [[mark != NOT_ATTEMPTED for mark in r.outcomes] for r in each.results]
             right = np.array([clean, [scores(result) for result in each.results]], float)
             _, seeds, images = right.shape
-            own = _weights(seeds, [ord(letter) for letter in each.entry.series])
+            own = _weights(seeds, list(each.series.first.weights.encode()))
             points.append(100 * np.einsum("ksr,rs->rk", right @ _weights(images, 0).T, own))
         return np.stack(points, axis=1)
 
@@ -95,15 +104,6 @@ class Frontier:
         )
 
 
-def unbeaten(points: Sequence[Sequence[float]]) -> list[int]:
-    """The positions of the (clean, robust) points that no other beats, by rising clean."""
-    kept: list[int] = []
-    for at in sorted(range(len(points)), key=lambda at: tuple(points[at]), reverse=True):
-        if not kept or points[at][1] > points[kept[-1]][1]:
-            kept.append(at)
-    return kept[::-1]
-
-
 def robust_at(clean: float, points: Sequence[Sequence[float]]) -> float:
     """On the line between the two nearest unbeaten points. Past an end, it is that end's."""
     x, y = zip(*(points[at] for at in unbeaten(points)), strict=True)
@@ -126,10 +126,11 @@ def frontier_items(name: str, study: StudyRecord, block: BlockResults) -> Iterat
                 f"{counted(measure.images, 'image')} of {block.dataset}"
             )
             shared = [f"Models: {block.shared}."] if block.shared else []
-            for item in (_figure, equal_clean_table, tries_table):
+            about = replace(about_measure(measure), dataset=block.about.dataset)
+            for item in (_figure, equal_clean_table, tries_table, _beaten_table):
                 made = item(stem, where, frontiers)
                 notes = [*made.notes, *shared, *study.notes]
-                yield replace(made, notes=notes, footnotes=block.footnotes, about=block.about)
+                yield replace(made, notes=notes, footnotes=block.footnotes, about=about)
 
 
 def frontiers_of(block: BlockResults, measure: Measure) -> list[Frontier]:
@@ -144,22 +145,47 @@ def frontiers_of(block: BlockResults, measure: Measure) -> list[Frontier]:
         for e in block.entries
         if (series := block.series(e)) and (condition := block.condition(e, measure))
     ]
-    kept = ("label", "arch", "members", "rule")
-    groups = grouped(tries, lambda t: tuple((k, t.entry.facts.get(k, "")) for k in kept))
+    defenses = grouped(tries, lambda each: each.series.first.defense).values()
+    groups = [sweep for alike in defenses for sweep in _sweeps(alike)]
     if not groups:
         return []
-    facts = [{key: fact for key, fact in each if fact} for each in groups]
+    facts = list(map(_common_facts, groups))
     # One defense still goes by its name.
     names = headings(facts) if len(facts) > 1 else [Cell(facts[0]["label"])]
-    styles = distinct([own[0].series.first.defense for own in groups.values()])
+    styles = distinct([own[0].series.first.defense for own in groups])
     return [
         Frontier(replace(name, style=style, about=_about(own)), own)
-        for name, style, own in zip(names, styles, groups.values(), strict=True)
+        for name, style, own in zip(names, styles, groups, strict=True)
     ]
 
 
+def _sweeps(tries: Sequence[Try]) -> list[list[Try]]:
+    """Group one defense's tries by all but the swept setting. Their labels play no part."""
+    facts = [each.entry.facts for each in tries]
+    keys = [key for key in facts[0] if key not in NO_SETTING and all(key in f for f in facts)]
+    swept = max(keys, key=lambda key: len({each[key] for each in facts}), default="")
+
+    def others(each: Try) -> tuple[str, ...]:
+        own = model_facts(each.series.first).items()
+        return tuple(fact for key, fact in own if key.rpartition(".")[2].lower() != swept)
+
+    return list(grouped(tries, others).values())
+
+
+def _common_facts(tries: Sequence[Try]) -> dict[str, str]:
+    label = Counter(each.entry.facts["label"] for each in tries).most_common(1)[0][0]
+    first = tries[0].entry.facts
+    common = {k: v for k, v in first.items() if all(t.entry.facts.get(k) == v for t in tries)}
+    if len(tries) == 1:
+        common = {key: fact for key, fact in common.items() if key in NO_SETTING}
+    return common | {"label": label}
+
+
 def _about(tries: Sequence[Try]) -> About:
-    return About(defense=tuple(each.series.key for each in tries))
+    """Choosing the defense, or any of its tries, shows the whole frontier."""
+    series = [each.series for each in tries]
+    series += [each.parent for each in series if each.parent]
+    return About(defense=tuple(dict.fromkeys(each.key for each in series)))
 
 
 def _settings(frontier: Frontier) -> dict[str, str]:
@@ -183,7 +209,7 @@ def _figure(name: str, where: str, frontiers: Sequence[Frontier]) -> Figure:
     curves = [curve(frontier) for frontier in frontiers if frontier.unbeaten]
     notes = [
         "Up and to the right is better. Bars are 95% intervals. A try that another of the same "
-        "defense beats on both counts is only in the table."
+        "defense beats on both counts is only in the table of beaten tries."
     ]
     axes = "Clean accuracy (%)", "Worst-case accuracy (%)"
     plots = [Plot(where, *axes, curves, least_x_span=5)] if curves else []
@@ -206,11 +232,12 @@ def equal_clean_table(name: str, where: str, frontiers: Sequence[Frontier]) -> T
         [Cell("Clean"), *(each.heading for each in frontiers), Cell("Ahead"), Cell("Lead")],
         rows,
         notes=[
-            "A figure lies on the line between the defense's two nearest unbeaten tries; a cell "
+            "A value lies on the line between the defense's two nearest unbeaten tries; a cell "
             "is empty where no try has that much clean accuracy. Brackets hold 95% intervals, "
             "from resampling the images and any seeds, and cover the noise in clean accuracy. "
             "The lead is over the next best."
         ],
+        if_filtered=f"The lead is among all {counted(len(frontiers), 'defense')} of the study.",
     )
 
 
@@ -232,24 +259,33 @@ def _seconds(model: Model) -> float | None:
 
 
 def tries_table(name: str, where: str, frontiers: Sequence[Frontier]) -> Table:
+    caption = f"The tries on each frontier, with their accuracy (%) and cost: {where}."
+    return _tries(f"{name}-tries", caption, frontiers, beaten=False)
+
+
+def _beaten_table(name: str, where: str, frontiers: Sequence[Frontier]) -> Table:
+    caption = f"The tries that another of the same defense beats on both axes: {where}."
+    return replace(_tries(f"{name}-beaten", caption, frontiers, beaten=True), folded=True)
+
+
+def _tries(name: str, caption: str, frontiers: Sequence[Frontier], *, beaten: bool) -> Table:
     rows: list[Row] = []
     for frontier in frontiers:
         settings = _settings(frontier)
-        for each in frontier.tries:
-            seconds = model_cell(each.series, _seconds, 0)
+        listed = [each for each in frontier.tries if (each not in frontier.unbeaten) == beaten]
+        for each in listed:
             cells = [
-                replace(frontier.heading, about=_about([each])),
-                Cell(settings[each.entry.series], "" if each in frontier.unbeaten else "beaten"),
+                *(frontier.heading, Cell(settings[each.entry.series])),
                 *(each.clean, Cell(interval=each.clean.interval)),
                 *(each.robust, Cell(interval=each.robust.interval)),
-                seconds,
+                model_cell(each.series, _seconds, 0),
             ]
-            rows.append(Row(cells, rule_above=bool(rows) and each is frontier.tries[0]))
-    columns = ("Defense", "Setting", "Clean", "95%", "Worst case", "95%", "Training (s)")
+            rows.append(Row(cells, rule_above=bool(rows) and each is listed[0]))
+    columns = "Defense", "Setting", "Clean", "95% interval", "Worst case", "95% interval"
     return Table(
-        f"{name}-tries",
-        f"Every try, with its accuracy (%) and cost: {where}.",
-        list(map(Cell, columns)),
+        name,
+        caption,
+        [*map(Cell, columns), Cell("Training (s)")],
         rows,
         row_headers=2,
         notes=["Training time includes any warm start and surrogate."],

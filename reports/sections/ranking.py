@@ -1,18 +1,19 @@
 """The answer: defenses ranked by the worst case, and whether their differences are real."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from reports.analysis.grouping import Condition, Scope, Series, under_their_defense
-from reports.analysis.statistics import PairedTest, compare
+from reports.analysis.grouping import Condition, Scope, Series, grouped, under_their_defense
+from reports.analysis.statistics import compare, unbeaten
 from reports.model.figure import Figure, Plot
 from reports.model.section import BEST, Section
-from reports.model.table import About, Cell, Footnote, Gap, Ranking, Row, Table, best_in_bold
+from reports.model.table import About, Cell, Evidence, Footnote, Ranking, Row, Table, best_in_bold
 from reports.sections.cells import (
     SHORTENED,
     WARNED,
     about_condition,
+    about_series,
     accuracy_cell,
     best_known_cell,
     clean_cell,
@@ -26,12 +27,13 @@ from reports.sections.terms import in_levels, terms_table
 from reports.text import budget, counted
 
 NOTHING = "Only a worst case is ranked, and none is here. To get one: bench run --attack fast"
+WITHIN_NOISE = "within noise"
 CLEAN_NOTE = "Clean accuracy is on the same images."
 GAP_NOTE = "Gaps are in points, from a paired test; p ≥ 0.05 counts as within noise."
 VARIANT_NOTE = "Variants follow their defense, and take no rank."
 CAVEATS = {
-    SHORTENED: "The attacks were shortened, so the figure is too high.",
-    WARNED: "The figure carries a warning.",
+    SHORTENED: "The attacks were shortened, so the number is too high.",
+    WARNED: "The number carries a warning.",
 }
 ONE_SEED = Footnote(
     "°", "one seed", "a side was trained once, so the gap is between weights, and not methods."
@@ -42,7 +44,9 @@ def section(scopes: Sequence[Scope]) -> Section:
     items: list[Table | Figure] = []
     for scope in scopes:
         if scope.rankings:
-            items += [*ranking_tables(scope), *_tradeoff_figures(scope), terms_table(scope)]
+            items += [*ranking_tables(scope), *_tradeoff_figures(scope)]
+            items += [_pairs_table(scope, condition) for condition in scope.rankings]
+            items.append(terms_table(scope))
     return Section("ranking", "Ranking", "", items, view=BEST, otherwise=NOTHING)
 
 
@@ -52,13 +56,13 @@ def ranking_tables(scope: Scope, *, brief: bool = False) -> list[Table]:
 
 
 def _ranking_table(scope: Scope, condition: Condition, brief: bool) -> Table:
-    ranked, ranking = condition.ranked(), _ranking(scope, condition)
+    ranked = condition.ranked()
     heads = [series for series in ranked if series.parent not in ranked]
     listed = under_their_defense(ranked, list(condition.results))
     listed += [series for series in condition.results if series not in ranked]
     scores = [condition.accuracy(series) for series in heads]
     ranks = {s: count_cell(scores.index(score) + 1) for s, score in zip(heads, scores, strict=True)}
-    gaps = ranking.gaps[heads[0].key] if heads else {}
+    gaps = {s: _gap(condition, s, heads[0]) for s in ranked if s is not heads[0]}
     worst = [accuracy_cell(condition, series) for series in listed]
     columns = {
         "#": [ranks.get(series, Cell()) for series in listed],
@@ -67,7 +71,7 @@ def _ranking_table(scope: Scope, condition: Condition, brief: bool) -> Table:
         "Best known": [best_known_cell(condition, series) for series in listed],
         "95% interval": [Cell(interval=cell.interval, evidence=cell.evidence) for cell in worst],
         "Clean": best_in_bold([clean_cell(condition, s, scope.conditions) for s in listed]),
-        "Gap to first": [gaps[s.key].cell if s.key in gaps else Cell() for s in listed],
+        "Gap to first": [gaps.get(s, Cell()) for s in listed],
         "Seeds": [] if brief else [count_cell(len(condition.results[s])) for s in listed],
     }
     columns = {
@@ -89,7 +93,59 @@ def _ranking_table(scope: Scope, condition: Condition, brief: bool) -> Table:
         name=f"{table.name}-{scope.rankings[condition]}",
         row_headers=2,
         about=replace(_about(scope, condition), dataset=(scope.slug,)),
-        ranking=ranking,
+        ranking=Ranking(_verdict(scope, condition, heads, gaps)),
+        lists=[] if brief else _left_out(scope, condition),
+        if_filtered=(
+            f"Ranks, gaps and bold type are among all {counted(len(ranked), 'ranked model')}, "
+            f"where the first is {heads[0].name}."
+            if heads
+            else ""
+        ),
+    )
+
+
+def _left_out(scope: Scope, condition: Condition) -> list[Cell]:
+    """The scope's models that this ranking lacks, by the reason."""
+
+    def reason(series: Series) -> str:
+        met = [other for other in scope.rankings if series in other.results]
+        same_budget = [other for other in met if other.threat == condition.threat]
+        if any(other.detail == condition.detail for other in same_budget):
+            return f"they met {condition.detail} on other images"
+        if same_budget:
+            return f"they met {' or '.join(dict.fromkeys(c.detail for c in same_budget))} instead"
+        return f"they have no worst case at {condition.threat}"
+
+    missing = (series for series in scope.series if series not in condition.results)
+    return [
+        Cell(
+            f"Left out, because {why}: ",
+            parts=tuple(Cell(series.name, about=about_series(series)) for series in alike),
+        )
+        for why, alike in grouped(missing, reason).items()
+    ]
+
+
+def _pairs_table(scope: Scope, condition: Condition) -> Table:
+    """A filter leaves the pairs of the models that it keeps."""
+    ranked = condition.ranked()
+    rows = [
+        Row([series_cell(better), series_cell(worse), _gap(condition, better, worse)])
+        for better, worse in combinations(ranked, 2)
+        if len(ranked) > 2
+    ]
+    caption = (
+        f"The gap between each two models on {counted(condition.first.images, 'image')} of "
+        f"{scope.name} at {condition.threat}, under {condition.detail}."
+    )
+    columns = [Cell("Ahead"), Cell("Behind"), Cell("Gap")]
+    table = scope_table(scope, "pairs", caption, columns, rows, [GAP_NOTE])
+    return replace(
+        table,
+        name=f"{table.name}-{scope.rankings[condition]}",
+        row_headers=2,
+        folded=True,
+        about=replace(_about(scope, condition), dataset=(scope.slug,)),
     )
 
 
@@ -97,41 +153,46 @@ def _about(scope: Scope, condition: Condition) -> About:
     return replace(about_condition(condition), ranking=(scope.rankings[condition],))
 
 
-def _ranking(scope: Scope, condition: Condition) -> Ranking:
-    ranked = condition.ranked()
-    gaps: dict[str, dict[str, Gap]] = {series.key: {} for series in ranked}
-    for better, worse in combinations(ranked, 2):
-        sides = condition.results[better], condition.results[worse]
-        test, one_seed = compare(*sides), min(map(len, sides)) == 1
-        gaps[better.key][worse.key] = _gap(-test.difference, test, one_seed)
-        if better.parent:  # A variant may beat the first of the defenses.
-            gaps[worse.key][better.key] = _gap(test.difference, test, one_seed)
-    return Ranking(
-        scores={series.key: condition.accuracy(series) for series in ranked},
-        names={series.key: series.short_name for series in ranked},
-        parents={series.key: series.parent.key for series in ranked if series.parent},
-        leads={series.key: _lead(scope, condition, series) for series in ranked},
-        gaps=gaps,
+def _gap(condition: Condition, series: Series, other: Series) -> Cell:
+    """The first model's worst case minus the other's."""
+    sides = condition.results[series], condition.results[other]
+    test, results = compare(*sides), [*sides[0], *sides[1]]
+    p = "p < 0.001" if test.p < 0.001 else f"p = {test.p:.3f}"
+    return Cell(
+        value=round(100 * test.difference, 9) + 0.0,
+        detail=WITHIN_NOISE if test.within_noise else p,
+        footnotes=(ONE_SEED,) if min(map(len, sides)) == 1 else (),
+        evidence=Evidence(
+            tuple(result.id for result in results),
+            tuple(100 * result.accuracy for result in results),
+            f"{series.name} minus {other.name}.",
+        ),
     )
 
 
-def _gap(difference: float, test: PairedTest, one_seed: bool) -> Gap:
-    points = round(100 * difference, 9) + 0.0
-    p = "p < 0.001" if test.p < 0.001 else f"p = {test.p:.3f}"
-    if points == 0:
-        sentence = "It is level with {name}."
-    else:
-        ahead = "It is {points} points ahead of the next, {name}"
-        sentence = ahead if points < 0 else "A variant, {name}, keeps {points} points more"
-        sentence += (
-            ", which is within noise."
-            if test.within_noise
-            else ", which is more than noise ({remark})."
-        )
-    if one_seed and points:
-        sentence += " That gap rests on one seed."
-    detail, footnotes = "within noise" if test.within_noise else p, (ONE_SEED,) if one_seed else ()
-    return Gap(Cell(value=points, detail=detail, footnotes=footnotes), sentence)
+def _verdict(
+    scope: Scope, condition: Condition, heads: Sequence[Series], gaps: Mapping[Series, Cell]
+) -> str:
+    """The first defense, against the second and against any variant that beats it."""
+    if not heads:
+        return ""
+    top = condition.ranked()[0]
+    rivals = [*heads[1:2], *[top] * (condition.accuracy(top) > condition.accuracy(heads[0]))]
+    against = (_against(rival.short_name, gaps[rival]) for rival in rivals)
+    return " ".join([_lead(scope, condition, heads[0]), *against])
+
+
+def _against(name: str, gap: Cell) -> str:
+    if not gap.value:
+        return f"It is level with {name}."
+    points = gap.main.lstrip("−")
+    sentence = (
+        f"It is {points} points ahead of the next, {name}"
+        if gap.value < 0
+        else f"A variant, {name}, keeps {points} points more"
+    )
+    noise = WITHIN_NOISE if gap.detail == WITHIN_NOISE else f"more than noise ({gap.detail})"
+    return f"{sentence}, which is {noise}." + " That gap rests on one seed." * bool(gap.footnotes)
 
 
 def _lead(scope: Scope, condition: Condition, series: Series) -> str:
@@ -144,7 +205,7 @@ def _lead(scope: Scope, condition: Condition, series: Series) -> str:
         f"under attack at {condition.threat}{levels}, and gets {clean.main}% clean."
     )
     if (known := best_known_cell(condition, series)).number:
-        text += f" Its best known figure is {known.main}%{known.aside}."
+        text += f" Its best known accuracy is {known.main}%{known.bracketed_detail}."
     return " ".join([text, *(CAVEATS[each] for each in worst.footnotes if each in CAVEATS)])
 
 
@@ -159,13 +220,16 @@ def _tradeoff_figures(scope: Scope) -> Iterator[Figure]:
         for series in (each for each in scope.series if each in ranked):
             clean = clean_cell(condition, series, scope.conditions).value or 0
             points.append(series_curve(series, [clean], [accuracy_cell(condition, series)]))
+        if place and len(points) < 2:
+            continue
+        for at in unbeaten([(point.x[0], point.y[0]) for point in points]):
+            points[at] = replace(points[at], unbeaten=True)
         plot = Plot(
             f"{condition.detail}, {condition.threat}, {counted(condition.first.images, 'image')}",
             "Clean accuracy (%)",
             "Worst-case accuracy (%)",
             points,
             least_x_span=5,
-            frontier=True,
             about=_about(scope, condition),
         )
         caption = f"Clean against worst-case accuracy on {scope.name}."

@@ -1,13 +1,14 @@
 """The warnings of models and results, gathered so that each is said once."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reports.analysis.grouping import Scope, Series, grouped
 from reports.model.section import TRUST, Section
 from reports.model.table import About, Cell, Footnote, Row, Table
 from reports.records import StoredFinding
+from reports.sections.cells import about_attack, about_condition, about_series
 from reports.text import counted, one_line
 
 
@@ -45,15 +46,37 @@ def section(scopes: Sequence[Scope], damaged: Sequence[Path]) -> Section:
     for (code, what_to_do), alike in sightings(scopes).items():
         advice = (Footnote("!", code, what_to_do),)
         for seen in alike:
-            about = About(dataset=(seen.scope.slug,), defense=tuple(s.key for s in seen.attacks))
-            where = Cell(". ".join(seen.places))
-            name = Cell(code, footnotes=advice, about=about)
+            name = Cell(code, footnotes=advice, about=About(dataset=(seen.scope.slug,)))
+            where = Cell(f"On {seen.scope.name}: ", parts=tuple(dict.fromkeys(_places(seen))))
             rows.append(Row([name, Cell(seen.finding.message), where]))
     none = "None of these results has a warning." if any(s.conditions for s in scopes) else ""
     columns = [Cell(header) for header in ("Warning", "What was seen", "Where")]
     caption = "Reasons to doubt the numbers marked ! or ×."
     table = Table("warnings", caption, columns, rows, prose=True)
     return Section("warnings", "Warnings", intro, [table], messages, view=TRUST, otherwise=none)
+
+
+def _places(seen: Sighting) -> Iterator[Cell]:
+    """One for each model and budget, so that a filter keeps only the warnings of what it shows."""
+    for series in seen.attacks:
+        if any(seen.finding in model.flags for model in series.models):
+            yield Cell(series.name, about=about_series(series))
+            continue
+        for profile in (p for p in seen.scope.profiles.get(series, []) if seen.finding in p.flags):
+            about = replace(about_attack(profile.method, None, profile.eps), defense=(series.key,))
+            yield Cell(f"{series.name} ({profile.method})", about=about)
+        flagged = [
+            condition
+            for condition in seen.scope.conditions
+            if any(seen.finding in result.flags for result in condition.results.get(series, []))
+        ]
+        for alike in grouped(flagged, lambda condition: condition.first.eps).values():
+            abouts = list(map(about_condition, alike))
+            attacks = tuple(name for about in abouts for name in about.attack)
+            yield Cell(
+                f"{series.name} ({', '.join(dict.fromkeys(c.brief for c in alike))})",
+                about=About(defense=(series.key,), attack=attacks, eps=abouts[0].eps),
+            )
 
 
 def sightings(scopes: Sequence[Scope]) -> dict[tuple[str, str], list[Sighting]]:

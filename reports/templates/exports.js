@@ -86,8 +86,9 @@ function exportsOf(item) {
 
 function paperView() {
   const quoted = (word) => (/^[\w,./:+-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
-  const chosen = ["dataset", ...Object.keys(FILTERS)].filter((kind) => choice[kind].join());
-  const flags = chosen.map((kind) => `--${kind} ${quoted(choice[kind].join())}`);
+  const by = { ...choice, defense: shownDefenses() };
+  const chosen = ["dataset", ...Object.keys(FILTERS)].filter((kind) => by[kind].join());
+  const flags = chosen.map((kind) => `--${kind} ${quoted(by[kind].join())}`);
   return [
     make("p", {}, "This command writes what is chosen above, in that order, as LaTeX tables and PDF figures. For one table, use the links under it."),
     commandView([report.command, ...flags, "--to paper"].join(" ")),

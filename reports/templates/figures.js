@@ -58,7 +58,7 @@ function axis(values, { zero, span = 0, percent, whole }, from, to) {
 }
 
 function plotView(plot, width) {
-  const height = Math.round(Math.min(width * (plot.frontier ? 0.9 : 0.72), 430));
+  const height = Math.round(Math.min(width * (plot.least_x_span ? 0.9 : 0.72), 430));
   const box = { left: 46, right: width - 10, top: 8, bottom: height - 38 };
   const xs = plot.curves.flatMap((curve) => curve.x);
   const ys = plot.curves.flatMap((curve) => [...curve.y, ...(curve.intervals ?? []).flat()]).filter((y) => y != null);
@@ -82,8 +82,8 @@ function plotView(plot, width) {
     text(plot.y_label, { transform: `translate(11 ${(box.top + box.bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }),
   ];
   const pointsOf = (curve) => curve.x.map((value, i) => [x.at(value), y.at(curve.y[i])]);
-  const all = plot.curves.flatMap(pointsOf).sort((a, b) => b[0] - a[0] || a[1] - b[1]);
-  const unbeaten = plot.frontier && all.filter((point, i) => all.slice(0, i).every((other) => other[1] > point[1]));
+  const all = plot.curves.flatMap(pointsOf);
+  const unbeaten = plot.curves.filter((curve) => curve.unbeaten).flatMap(pointsOf).sort((a, b) => a[0] - b[0]);
   const taken = all.map(([left, top]) => [left - 5, top - 5, left + 5, top + 5]);
 
   const curveView = (curve) => {

@@ -3,12 +3,18 @@
 const [filters, nav, main] = ["#filters", "nav", "main"].map((selector) => document.querySelector(selector));
 const viewOf = (section) => section.view || section.title;
 const keyOf = (view) => view.toLowerCase().replace(/\W+/g, " ").trim().replaceAll(" ", "-");
-const choose = (changes) => (location.hash = addressWith(changes));
 const unfolded = new Set();
+const places = new Map();
 let printing = false;
 
+function choose(changes) {
+  history.pushState(null, "", addressWith(changes));
+  render();
+}
+
 function select(label, kind, options, chosen) {
-  const onchange = ({ target }) => choose({ [kind]: [target.value] });
+  // A key may name another model on another dataset.
+  const onchange = ({ target }) => choose({ [kind]: [target.value], ...(kind === "dataset" && { defense: [] }) });
   const entries = options.map(({ key, name }) => make("option", { value: key, selected: key === chosen }, name));
   return make("label", {}, `${label} `, make("select", { id: kind, onchange }, entries));
 }
@@ -24,9 +30,8 @@ function buildFilters() {
     const summary = make("summary", {}, `${FILTERS[kind]} `, make("b"));
     return dataset[kind].length > 1 && make("details", { id: kind, name: "filter" }, summary, make("div", {}, dataset[kind].map(option)));
   };
-  const clear = button("Show all", () => choose({ defense: [], attack: [], eps: [] }), { id: "clear" });
-  const heads = dataset.defense.filter((each) => !each.variant).map((each) => each.key);
-  const plain = button("Hide variants", () => choose({ defense: heads }), { id: "plain" });
+  const clear = button("Show all", () => choose({ defense: [], attack: [], eps: [], variants: null }), { id: "clear" });
+  const plain = button("Hide variants", () => choose({ variants: "hidden" }), { id: "plain" });
   const datasets = report.datasets.length > 0 && select("Dataset", "dataset", report.datasets, dataset.key);
   filters.replaceChildren(...[datasets, ...Object.keys(FILTERS).map(menu), plain, clear].filter(Boolean));
   filters.dataset.of = dataset.key;
@@ -36,11 +41,11 @@ function updateFilters() {
   if (filters.dataset.of !== dataset.key) buildFilters();
   for (const box of filters.querySelectorAll("input")) box.checked = choice[box.name].includes(box.value);
   for (const menu of filters.querySelectorAll("details")) {
-    const chosen = choice[menu.id];
-    menu.querySelector("b").textContent = chosen.length > 3 ? `${chosen.length} of ${dataset[menu.id].length}` : chosen.join(", ") || "all";
+    const chosen = choice[menu.id].map((key) => dataset[menu.id].find((each) => each.key === key).name ?? key);
+    menu.querySelector("b").textContent = chosen.length > 2 ? `${chosen.length} of ${dataset[menu.id].length}` : chosen.join("; ") || (menu.id === "defense" && choice.variants ? "no variants" : "all");
   }
   filters.querySelector("#clear").hidden = !isFiltered();
-  filters.querySelector("#plain").hidden = choice.defense.length > 0 || !dataset.defense.some((each) => each.variant);
+  filters.querySelector("#plain").hidden = shownDefenses().length > 0 || !dataset.defense.some((each) => each.variant);
 }
 
 function itemView(item, layout) {
@@ -50,9 +55,11 @@ function itemView(item, layout) {
   const body = [
     (item.rows ? tableView : figureView)(item, layout),
     make("p", { class: item.prose ? "advice" : "notes" }, item.notes.map((note) => make("span", { class: classes({ marked: item.prose || note[1] === "\u00a0" }) }, note + " "))),
+    (item.lists ?? []).map((list) => make("p", { class: "notes list" }, `${list.text}.`)),
     exportsOf(item),
   ];
-  if (!item.folded) return make("figure", { id }, make("figcaption", {}, caption), body);
+  const isShortNow = item.isPartial && item.rows.length <= 3;
+  if (!item.folded || isShortNow) return make("figure", { id }, make("figcaption", {}, caption), body);
   const ontoggle = ({ target }) => printing || unfolded[target.open ? "add" : "delete"](id);
   return make("details", { id, open: printing || unfolded.has(id), ontoggle }, make("summary", {}, caption), body);
 }
@@ -60,19 +67,20 @@ function itemView(item, layout) {
 // The verdict, the ranking beside its figure, and their terms.
 function answerView(section, layout) {
   const [table, ...rest] = section.items;
-  const [figure, terms] = [rest.find((item) => item.panels), rest.find((item) => item.rows)];
+  const [figure, terms] = [rest.find((item) => item.panels), rest.findLast((item) => item.rows)];
+  const others = rest.filter((item) => item.rows && item !== terms);
   const beside = figure && layout.pixels >= 1150;
   const options = dataset.ranking.filter(({ key }) => section.rankings.includes(key));
   const term = ({ cells }) => make("div", {}, make("dt", {}, cells[0].text), " ", make("dd", {}, cells[1].text));
   return [
-    table.verdict && make("p", { class: "verdict" }, table.verdict),
+    table.ranking.verdict && make("p", { class: "verdict" }, table.ranking.verdict),
     options.length > 1 && select("Ranked by", "ranking", options, section.ranking),
     make(
       "div",
       { class: classes({ answer: true, beside }) },
       itemView(table, layout),
       figure && itemView(figure, beside ? { ...layout, pixels: 420 } : layout),
-      make("dl", { class: "terms", "aria-label": terms.caption }, terms.rows.map(term)),
+      make("div", {}, others.map((item) => itemView(item, layout)), make("dl", { class: "terms", "aria-label": terms.caption }, terms.rows.map(term))),
     ),
   ];
 }
@@ -89,7 +97,9 @@ function sectionView(section, layout) {
 }
 
 function render() {
-  const focused = document.activeElement.id;
+  const [focused, left] = [document.activeElement.id, main.dataset.view];
+  places.set(left, { ...places.get(left), scroll: scrollY });
+  document.querySelector("dialog").close();
   readChoice();
   updateFilters();
   const sections = report.sections.map(chosenSection).filter((section) => section.items.length || section.messages.length);
@@ -104,7 +114,15 @@ function render() {
   if (open === report.paperView && !printing) shown.unshift(make("section", {}, make("h2", {}, open), paperView()));
   main.replaceChildren(...shown);
   main.dataset.width = main.clientWidth;
-  document.getElementById(focused)?.focus();
+  main.dataset.view = `${dataset.key} ${open}`;
+  for (const item of main.querySelectorAll("figure, details")) {
+    item.querySelectorAll("a, button, summary").forEach((stop, n) => (stop.id = `${item.id}--${n}`));
+  }
+  // Coming back to a view, by anything but its tab, returns to where the reader was in it.
+  const place = places.get(main.dataset.view);
+  const isBack = left !== main.dataset.view && focused !== `tab-${keyOf(open)}` && focused !== "dataset";
+  document.getElementById((isBack && place?.focus) || focused)?.focus({ preventScroll: true });
+  if (isBack || left === main.dataset.view) scrollTo(0, place?.scroll ?? 0);
 }
 
 function closeMenus(outside) {
@@ -115,6 +133,8 @@ function closeMenus(outside) {
   }
 }
 
+history.scrollRestoration = "manual";
+main.addEventListener("focusin", ({ target }) => places.set(main.dataset.view, { focus: target.id }));
 addEventListener("hashchange", render);
 addEventListener("resize", () => !printing && Math.abs(main.dataset.width - main.clientWidth) > 20 && render());
 addEventListener("click", ({ target }) => closeMenus(target));

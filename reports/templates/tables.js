@@ -1,7 +1,6 @@
 // Tables, and the evidence behind their numbers.
 
 const SVG = "http://www.w3.org/2000/svg";
-const sorting = new Map();
 
 // Text is always set as text. `on…` attributes are listeners, and `svg:` makes a drawing's element.
 function make(tag, attributes = {}, ...children) {
@@ -26,13 +25,13 @@ function oneStop(group) {
   const stops = [...group.querySelectorAll("a, button")];
   const restOn = (stop) => stops.forEach((each) => (each.tabIndex = each === stop ? 0 : -1));
   restOn(stops.find((stop) => stop.ariaCurrent) ?? stops[0]);
+  group.addEventListener("focusin", ({ target }) => stops.includes(target) && restOn(target));
   group.onkeydown = (event) => {
     const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
     if (!step || event.altKey) return;
     const column = (stop) => stop.closest("td, th")?.cellIndex;
     const line = /Up|Down/.test(event.key) ? stops.filter((s) => column(s) === column(event.target)) : stops;
     const next = line[line.indexOf(event.target) + step] ?? event.target;
-    restOn(next);
     next.focus();
     event.preventDefault();
   };
@@ -41,11 +40,23 @@ function oneStop(group) {
 
 const isNumeric = (table, i) => table.rows.some(({ cells }) => cells[i].value != null || cells[i].interval);
 
+// The address holds each sorted table as `name:column:turn`. The third turn is the table's own order.
+function sortingOf(table) {
+  const [, index, turn] = choice.sort.find((each) => each.startsWith(`${table.name}:`))?.split(":") ?? [];
+  return { i: table.columns.findIndex((cell) => cell.index === +index), turn: +turn };
+}
+
+function sortBy(table, column) {
+  const before = sortingOf(table);
+  const turn = before.i === column ? (before.turn + 1) % 3 : 1;
+  const others = choice.sort.filter((each) => !each.startsWith(`${table.name}:`));
+  choose({ sort: turn ? [...others, `${table.name}:${table.columns[column].index}:${turn}`] : others });
+}
+
 // Numbers sort from high to low first, and texts from A to Z. Empty cells stay last.
 function sortedRows(table) {
-  const { column, turn } = sorting.get(table.name) ?? {};
-  const i = table.columns.indexOf(column);
-  if (i < 0 || !turn) return table.rows;
+  const { i, turn } = sortingOf(table);
+  if (i < 0) return table.rows;
   const numeric = isNumeric(table, i);
   const key = ({ cells }) => (numeric ? (cells[i].value ?? cells[i].interval?.[0]) : nameOf(cells[i]) || undefined);
   const compare = (a, b) => (numeric ? key(b) - key(a) : key(a).localeCompare(key(b), "en", { numeric: true }));
@@ -73,21 +84,11 @@ function partsOf(table, room) {
 }
 
 function tableView(table, layout) {
-  const holder = make("div", { class: "grids" });
-  const sortBy = (cell) => {
-    const before = sorting.get(table.name);
-    const place = [...holder.querySelectorAll("button")].indexOf(document.activeElement);
-    sorting.set(table.name, { column: cell, turn: before?.column === cell ? (before.turn + 1) % 3 : 1 });
-    fill();
-    holder.querySelectorAll("button")[place]?.focus();
-  };
   const parts = partsOf(table, layout.narrow ? Infinity : layout.characters);
-  const fill = () => holder.replaceChildren(...parts.map((part) => grid(table, part, layout, sortBy)));
-  fill();
-  return holder;
+  return make("div", { class: "grids" }, parts.map((part) => grid(table, part, layout)));
 }
 
-function grid(table, part, layout, sortBy) {
+function grid(table, part, layout) {
   // A phone has room for one column of names, which stays in place as the numbers scroll.
   const merged = layout.narrow && !table.prose ? part.slice(0, table.headers) : [];
   const named = merged.find((i) => !isNumeric(table, i)) ?? merged[0];
@@ -103,9 +104,9 @@ function grid(table, part, layout, sortBy) {
 
   const heading = (i) => {
     const cell = table.columns[i];
-    const { column, turn } = sorting.get(table.name) ?? {};
-    const order = column === cell && turn && ((turn === 1) === numeric[i] ? "descending" : "ascending");
-    const label = table.prose ? content(cell) : button(content(cell), () => sortBy(cell));
+    const { i: sorted, turn } = sortingOf(table);
+    const order = sorted === i && ((turn === 1) === numeric[i] ? "descending" : "ascending");
+    const label = table.prose ? content(cell) : button(content(cell), () => sortBy(table, i));
     return make("th", { scope: "col", class: classes({ number: numeric[i] }), "aria-sort": order }, label);
   };
   const body = (row, i) => {
@@ -122,7 +123,7 @@ function grid(table, part, layout, sortBy) {
   };
   const line = (row) => {
     const kinds = classes({ headline: row.headline, ruled: row.rule_above, indented: row.indented });
-    return make("tr", { class: kinds, "data-series": defenseOf(row.cells) }, indices.map((i) => body(row, i)));
+    return make("tr", { class: kinds, "data-series": defensesOf(row.cells)[0] }, indices.map((i) => body(row, i)));
   };
   const whole = make(
     "table",

@@ -46,6 +46,11 @@ def report(tmp_path_factory):
     return write_report(Collection.load([store.root]), store.report).parent
 
 
+@pytest.fixture
+def no_drawing(monkeypatch):
+    monkeypatch.setattr("reports.formats.drawing.pdf", lambda *_: b"")
+
+
 @pytest.fixture(scope="session")
 def run_program():
     """Run a program in a folder and give its output, or skip where it is not installed."""

@@ -20,6 +20,7 @@ from reports.records import (
 from reports.records.collection import Collection
 from reports.records.layout import Layout
 from reports.records.sealed import digest, write_sealed
+from reports.records.study_record import Block, Measure, StudyEntry, StudyRecord, Written
 
 AWKWARD = "=a_b & <i>50%</i>"
 FOREIGN = "Müller τ₂ $x^2$ 防御"
@@ -204,3 +205,74 @@ def make_benchmark(defenses=tuple(BUILT_IN), seeds=(0,), images=200, **changes):
         for seed in seeds
         for record in make_run(make_model(defense, seed, **changes), 0.2 + place / 30, images)
     ]
+
+
+def make_study(*records, name="table2", **changes):
+    """A study of these records, as if it were written for CIFAR-10."""
+
+    def measure(record):
+        attack = getattr(record, "attack", "transfer-matrix")
+        facts = record.model_dump(include={"eps", "norm"}) | {"images": record.images}
+        return Measure(
+            attack=attack,
+            method=attack,
+            detail=getattr(record, "suite", "") or "",
+            written_eps=record.eps,
+            **facts,
+        )
+
+    found = collect(*records)
+    measured = [*found.results, *found.matrices]
+    measures = list(dict.fromkeys(map(measure, measured)))
+    entries = [
+        StudyEntry(
+            series=model.series,
+            facts={"label": model.label},
+            written=Written(
+                dataset="cifar10", defense=model.defense, arch="resnet20", members=3, settings={}
+            ),
+            models=[model.id],
+            records=[
+                [r.id for r in measured if r.model == model.id and measure(r) == each]
+                for each in measures
+            ],
+        )
+        for model in found.models.values()
+    ]
+    fields = {"title": "A study", "description": "", "layout": "table", "timing": False}
+    fields |= {"published": "table2", "notes": []}
+    fields["blocks"] = [Block(dataset="cifar10", measures=measures, entries=entries)]
+    return StudyRecord(name=name, **fields | changes)
+
+
+def frontier_store(root, labels=None):
+    """Three defenses with three tries each, one of them beaten; a variant leads the ranking."""
+    sweeps = {
+        ("trades", "beta"): {6: (85, 50), 1: (90, 40), 24: (78, 65)},
+        ("n-fgsm", "eps"): {2: (88, 45), 1: (92, 30), 4: (80, 42)},
+        ("dverge", "eps"): {2: (86, 35), 1: (89, 20), 4: (82, 38)},
+    }
+    records, facts = [], []
+    for (defense, key), tries in sweeps.items():
+        for place, (value, (clean, robust)) in enumerate(tries.items()):
+            model = make_model(
+                defense,
+                label=(labels or {}).get((defense, value), defense),
+                settings={key: value},
+                changed={f"{defense}.{key}": value} if place else {},
+            )
+            records.append(model)
+            facts.append({key: f"{key}={value}"})
+            attacks = {"clean": clean, "worst-case": robust, "pgd": robust + 2, "fgsm": robust + 9}
+            for attack, right in attacks.items():
+                outcomes = ("s" * right).ljust(clean, "b").ljust(100, "-")
+                records.append(make_result(model, attack, outcomes))
+    study = make_study(*records, name="frontier", layout="frontier", published=None)
+    for entry, swept in zip(study.blocks[0].entries, facts, strict=True):
+        entry.facts.update(swept)
+    for model in (records[0], make_model("vanilla")):
+        run = make_run(model, 0.3, images=100, budgets=(0.02, 0.03))
+        records += [record for record in run if getattr(record, "attack", "") != "clean"]
+    store = write_store(root, *records)
+    write_sealed(store.studies / "frontier.json", study)
+    return store.root

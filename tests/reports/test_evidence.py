@@ -11,10 +11,7 @@ import pytest
 import bench
 from tests.reports.factory import make_benchmark, make_data, make_model, make_run, write_store
 
-
-@pytest.fixture(autouse=True)
-def _no_drawing(monkeypatch):
-    monkeypatch.setattr("reports.formats.drawing.pdf", lambda figure: b"")
+pytestmark = pytest.mark.usefixtures("no_drawing")
 
 
 def page_data(page):
@@ -68,14 +65,14 @@ def test_a_choice_is_written_in_the_order_given(cli, store, tmp_path):
     with (tmp_path / "paper" / "accuracy-svhn.csv").open(encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     assert header[3:-1] == ["fdt-hybrid", "dverge", "pgd-at"]
-    assert [row[:2] for row in rows if row[0] not in ("best known", "seeds")] == [
+    assert [row[:2] for row in rows if row[0] not in ("best known (fast-v1)", "seeds")] == [
         ["clean", ""],
         ["worst-case (fast-v1)", "0.02"],
         ["mim", "0.02"],
     ]
     texts = "".join(path.read_text("utf-8") for path in (tmp_path / "paper").glob("*.tex"))
     texts += (tmp_path / "paper" / "results.csv").read_text("utf-8")
-    assert not re.search("vanilla|allocation|cifar10", texts)
+    assert not re.search("vanilla|cifar10", texts)
     assert not (store / "report").exists()
 
 

@@ -1,15 +1,17 @@
 import csv
 import io
+import random
 import re
 import shutil
 
 import pytest
 
+import bench
 from reports.analysis.selection import Selection
 from reports.build import write_report
 from reports.formats.tex_text import escape
 from reports.records.collection import Collection
-from tests.reports.factory import AWKWARD, FLAG, FOREIGN, collect, make_benchmark
+from tests.reports.factory import AWKWARD, FLAG, FOREIGN, collect, frontier_store, make_benchmark
 
 RANKING_NAME = "ranking-svhn-val-linf-0-01-fast-v1"
 RANKING, ACCURACY = f"#table-{RANKING_NAME}", "#table-accuracy-svhn-val"
@@ -29,8 +31,17 @@ def browser():
 
 @pytest.fixture
 def page(browser, report, tmp_path):
-    """The page, away from its folder. Any error or request of its own fails the test."""
-    address = shutil.copy(report / "index.html", tmp_path / "index.html").as_uri()
+    yield from opened(browser, shutil.copy(report / "index.html", tmp_path / "index.html"))
+
+
+@pytest.fixture
+def frontier_page(browser, tmp_path, no_drawing):
+    yield from opened(browser, bench.report(frontier_store(tmp_path / "store")))
+
+
+def opened(browser, path):
+    """Any error or request of the page's own fails the test."""
+    address = path.as_uri()
     tab, problems, requests = browser.new_page(permissions=["clipboard-read"]), [], []
     tab.on("console", lambda message: problems.append(message.text))
     tab.on("pageerror", lambda error: problems.append(error))
@@ -80,7 +91,7 @@ def values(text):
 def test_the_first_screen_has_one_datasets_answer_and_explains_its_terms(page):
     assert "fdt-hybrid keeps" in page.locator(".verdict").inner_text()
     assert column(page, RANKING, 2) == RANKED
-    assert page.locator("main table").count() == page.locator("main .plot").count() == 1
+    assert page.locator("main table:visible").count() == page.locator("main .plot").count() == 1
     assert page.locator(".plot").bounding_box()["y"] < 400
     assert all(t in page.locator(".terms").inner_text() for t in ("2.55/255", "MORA", "plug-in"))
     page.get_by_label("Ranked by").select_option("linf-0-02-fast-v1")
@@ -111,8 +122,8 @@ def test_the_filter_is_in_the_address_and_tables_and_figures_follow(page):
         settle(page)
     assert page.url.endswith(f"defense=vanilla,{MINE}")
     page.reload()
-    assert (column(page, RANKING, 1), column(page, RANKING, 2)) == (["1", "2"], RANKED[2::2])
-    assert f"{AWKWARD} keeps" in page.locator(".verdict").inner_text()
+    assert (column(page, RANKING, 1), column(page, RANKING, 2)) == (["2", "4"], RANKED[2::2])
+    assert "fdt-hybrid keeps" in page.locator(".verdict").inner_text()
     assert page.locator(".plot g[data-series]").count() == 2
 
     visit(page, f"view=can-i-trust-it&defense=vanilla,{MINE}&attack=pgd,bim&eps=0.02")
@@ -159,6 +170,61 @@ def test_exported_latex_compiles_and_is_in_the_order_shown(page, compiled, tmp_p
     text = compiled(tmp_path, bibliography=False)
     assert text.index("vanilla") < text.index(AWKWARD) < text.index("fdt-hybrid")
     assert "ller" not in text
+
+
+NUMBERS = """() => [...document.querySelectorAll('.numbers td, .point, .verdict')].map(each => {
+    const item = each.closest('figure, details')?.id;
+    if (!each.matches('td')) return `${item} ${(each.querySelector('title') ?? each).textContent}`;
+    const names = [...each.parentNode.querySelectorAll('th')].map(cell => cell.textContent);
+    return `${item} ${names} ${each.closest('table').rows[0].cells[each.cellIndex].textContent}`
+        + ` ${each.textContent}`;
+})"""
+
+
+def test_every_number_under_any_filter_is_that_of_the_whole_page(frontier_page):
+    page, rng = frontier_page, random.Random(0)
+
+    def shown(address):
+        visit(page, address)
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")  # It shows every view at once.
+        return {each for each in page.evaluate(NUMBERS) if "none is here" not in each}
+
+    rankings = page.locator("#ranking option").evaluate_all("all => all.map(o => o.value)")
+    whole = {number for ranking in rankings for number in shown(f"ranking={ranking}")}
+    options = {
+        kind: page.locator(f"#{kind} input").evaluate_all("all => all.map(box => box.value)")
+        for kind in ("defense", "attack", "eps")
+    } | {"variants": ["hidden"] * 2}
+    for _ in range(15):
+        kinds = rng.sample(sorted(options), rng.randint(1, 2))
+        address = "&".join(f"{k}={','.join(rng.sample(options[k], 2))}" for k in kinds)
+        assert set() < shown(address) < whole, address
+
+
+def test_hiding_variants_keeps_the_verdict_the_best_model_and_the_frontier(frontier_page):
+    page = frontier_page
+    verdict = page.locator(".verdict").inner_text()
+    page.get_by_role("button", name="Hide variants").click()
+    assert page.locator(".verdict").inner_text() == verdict
+    assert "65.0" in page.locator("table").first.inner_text()
+    assert page.locator("table").first.locator("tbody tr").count() == 4
+    page.get_by_role("link", name="Studies").click()
+    settle(page)
+    assert len(column(page, "#table-frontier-tries", 1)) == 8
+
+
+def test_back_returns_to_the_sorting_and_the_focus(page):
+    page.locator(RANKING).get_by_role("button", name="Clean").click()
+    order = column(page, RANKING, 2)
+    page.get_by_role("link", name="Classes").click()
+    settle(page)
+    page.locator(".evidence").first.click()
+    page.go_back()
+    settle(page)
+    assert column(page, RANKING, 2) == order != RANKED
+    assert page.locator(":focus").inner_text() == "Clean"
+    page.reload()
+    assert column(page, RANKING, 2) == order
 
 
 def test_sorting_goes_down_then_up_then_back(page):

@@ -6,11 +6,6 @@ from reports.build import write_report
 from reports.records.collection import Collection
 from reports.records.sealed import write_sealed
 from reports.records.study_record import (
-    Block,
-    Measure,
-    StudyEntry,
-    StudyRecord,
-    Written,
     read_studies,
 )
 from reports.sections.studies.published import published_tables
@@ -23,6 +18,7 @@ from tests.reports.factory import (
     make_model,
     make_result,
     make_run,
+    make_study,
     write_store,
 )
 
@@ -31,38 +27,6 @@ HALF = "s" * 500 + "b" * 500
 
 def paper_model(defense="fdt-hybrid", seed=0, **changes):
     return make_model(defense, seed, **{"preset": "paper", "arch": "resnet20"} | changes)
-
-
-def make_study(*records, name="table2", **changes):
-    """A study of these records, as if it were written for CIFAR-10."""
-
-    def measure(record):
-        attack = getattr(record, "attack", "transfer-matrix")
-        facts = record.model_dump(include={"eps", "norm"}) | {"images": record.images}
-        return Measure(attack=attack, method=attack, detail="", written_eps=record.eps, **facts)
-
-    found = collect(*records)
-    measured = [*found.results, *found.matrices]
-    measures = list(dict.fromkeys(map(measure, measured)))
-    entries = [
-        StudyEntry(
-            series=model.series,
-            facts={"label": model.label},
-            written=Written(
-                dataset="cifar10", defense=model.defense, arch="resnet20", members=3, settings={}
-            ),
-            models=[model.id],
-            records=[
-                [r.id for r in measured if r.model == model.id and measure(r) == each]
-                for each in measures
-            ],
-        )
-        for model in found.models.values()
-    ]
-    fields = {"title": "A study", "description": "", "layout": "table", "timing": False}
-    fields |= {"published": "table2", "notes": []}
-    fields["blocks"] = [Block(dataset="cifar10", measures=measures, entries=entries)]
-    return StudyRecord(name=name, **fields | changes)
 
 
 def shown(study, *records):

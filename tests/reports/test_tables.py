@@ -256,7 +256,7 @@ def test_a_meaningless_number_is_shown_with_its_reason_and_is_not_ranked(of_the_
     models = [make_model("adp", flags=flags if of_the_model else []), *map(make_model, "ab")]
     results = [worst(models[0], 99, flags=[] if of_the_model else flags)]
     scope = scope_of(*models, *results, *map(worst, models[1:], (20, 10)))
-    table, figure, _ = ranking.section([scope]).items
+    table, figure, *_ = ranking.section([scope]).items
     assert [row[:3] for row in texts(table)] == [
         ["1", "a", "20.0"],
         ["2", "b", "10.0"],

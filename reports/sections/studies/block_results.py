@@ -7,7 +7,6 @@ from dataclasses import replace
 from reports.analysis.checks import CrossCheck
 from reports.analysis.facts import setting_fact
 from reports.analysis.grouping import Condition, Scope, Series, conditions_of, grouped, series_of
-from reports.analysis.selection import Selection
 from reports.model.table import About, Cell, Footnote
 from reports.records import WORST_CASE, Model, TransferMatrix
 from reports.records.collection import Collection
@@ -27,19 +26,17 @@ NO_SETTING = ("label", "arch", "members", "rule")
 
 
 class BlockResults:
-    """`scopes` are those of the report, which give its ensembles their styles and keys; with a
-    `selection`, it keeps only the ensembles that they have."""
+    """`scopes` are those of the report, which give its ensembles their styles and keys."""
 
-    def __init__(
-        self, block: Block, collection: Collection, scopes: Sequence[Scope], selection: Selection
-    ) -> None:
+    def __init__(self, block: Block, collection: Collection, scopes: Sequence[Scope]) -> None:
         ids = {id_ for entry in block.entries for id_ in entry.models}
         self.models = [collection.models[id_] for id_ in sorted(ids & collection.models.keys())]
         series = series_of(self.models)
         self._series = {each.first.series: each for each in series}
         homes = {m.id: (scope, s) for scope in scopes for s in scope.series for m in s.models}
         for each in (each for each in series if each.first.id in homes):
-            each.key, each.style = homes[each.first.id][1].key, homes[each.first.id][1].style
+            home = homes[each.first.id][1]
+            each.key, each.style, each.parent = home.key, home.style, home.parent
         self.about = About(dataset=tuple({homes[i][0].slug: 0 for i in sorted(ids) if i in homes}))
         self.conditions = conditions_of(series, collection.results, CrossCheck(collection))
         self._conditions = {
@@ -49,8 +46,7 @@ class BlockResults:
             for result in results
         }
         self._matrices = {matrix.id: matrix for matrix in collection.matrices}
-        self.dataset, self._all_measures = block.dataset, block.measures
-        self.measures = [m for m in block.measures if selection.wants(m.method, _suite(m), m.eps)]
+        self.dataset, self.measures = block.dataset, block.measures
         self.entries = self._with_sweeps_in_order(block.entries)
         facts = [entry.facts for entry in self.entries]
         self._usual = _usual(facts)
@@ -58,10 +54,6 @@ class BlockResults:
             [{k: v for k, v in f.items() if k == "label" or self._usual.get(k) != v} for f in facts]
         )
         self._headings = {e.series: name for e, name in zip(self.entries, names, strict=True)}
-        if selection:
-            self.entries = [e for e in self.entries if homes.keys() & e.models]
-        if selection.defenses:
-            self.entries.sort(key=lambda e: min(map(list(homes).index, homes.keys() & e.models)))
 
     def _with_sweeps_in_order(self, entries: Sequence[StudyEntry]) -> list[StudyEntry]:
         """Ensembles of one label all carry a setting that one of them has, and go by its value."""
@@ -144,11 +136,11 @@ class BlockResults:
         return model_cell(series, seconds, 2) if (series := self.series(entry)) else Cell()
 
     def _ids(self, entry: StudyEntry, measure: Measure) -> list[str]:
-        return entry.records[self._all_measures.index(measure)]
+        return entry.records[self.measures.index(measure)]
 
 
 def _usual(facts: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    """Those of all; where labels alone tell them apart, also the build that most have."""
+    """The facts that all entries share, and the commonest architecture if labels are unique."""
     named_apart = len({each["label"] for each in facts}) == len(facts)
     counts = Counter(item for each in facts for item in each.items())
     return {

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from reports.analysis.grouping import Scope
-from reports.analysis.selection import Selection
 from reports.model.figure import Figure
 from reports.model.section import Section
 from reports.model.table import Table
@@ -27,10 +26,9 @@ def study_sections(
     collection: Collection,
     taken: Iterable[str] = (),
     scopes: Sequence[Scope] = (),
-    selection: Selection | None = None,
 ) -> list[Section]:
     """`taken` are the names of the report's other parts, which a study's files keep clear of.
-    `scopes` are the report's; with a `selection`, they are what it chose."""
+    `scopes` are the report's."""
     sections, used = [], set(taken)
     for study in sorted(studies, key=_order):
         name = study.name
@@ -38,14 +36,10 @@ def study_sections(
             name = f"study-{name}"
         if study.illustration:
             section = _illustrated(name, study, study.illustration, collection)
-            sections += [] if selection else [section]
         else:
-            blocks = [
-                BlockResults(block, collection, scopes, selection or Selection())
-                for block in study.blocks
-            ]
+            blocks = [BlockResults(block, collection, scopes) for block in study.blocks]
             section = _section(name, study, [b for b in blocks if b.entries and b.measures])
-            sections.append(section)
+        sections.append(section)
         used |= {name, *(item.name for item in section.items)}
     return [replace(section, view="Studies") for section in sections]
 

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import bench
+from reports.analysis.statistics import unbeaten
 from reports.model.palette import style_of
 from reports.records.collection import Collection
 from reports.records.study_record import read_studies
-from reports.sections.frontier import robust_at, unbeaten
+from reports.sections.frontier import robust_at
 from reports.sections.studies.study_sections import study_sections
 
 SMALL = {"preset": "smoke", "members": 1, "attack": "fgsm", "images": 200, "quiet": True}
