@@ -61,7 +61,7 @@ def _devices(typed: str) -> list[torch.device]:
 @dataclass(frozen=True)
 class Outcome:
     records: Collection
-    """Those of this plan alone."""
+    """The records of this plan alone."""
     failures: list[UnitEnd]
     skipped: int
     """Units that needed a failed one."""

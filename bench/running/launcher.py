@@ -1,6 +1,5 @@
 """A launcher does units in an order that their needs allow. The simplest does them here."""
 
-import heapq
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -12,59 +11,45 @@ import torch
 
 from bench.devices.provenance import describe_device
 from bench.errors import FULL_DISK, BenchError, exits_as_errors
-from bench.running.progress import Reporter
+from bench.running.progress import Reporter, UnitProgress
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
+from reports.analysis.grouping import grouped
 
 
 class Backlog:
-    """Hands out batches: the units to which `group` gives one name. Each comes after its needs."""
+    """Hands out units in batches, each after its needs. `group` names a unit's batch."""
 
     def __init__(
         self, units: Sequence[Unit], group: Callable[[Unit], str] = lambda unit: unit.key
     ) -> None:
-        groups: dict[str, list[Unit]] = defaultdict(list)
-        for unit in units:
-            groups[group(unit)].append(unit)
-        self._batches = list(groups.values())
-        self._place = {unit.key: at for at, batch in enumerate(self._batches) for unit in batch}
-        self._awaited: list[set[str]] = [set() for _ in self._batches]
+        self._waiting = list(grouped(units, group).values())
+        self._unfinished = {unit.key for unit in units}
         self._dependents: dict[str, list[Unit]] = defaultdict(list)
         for unit in units:
-            place = self._place[unit.key]
             for need in unit.needs:
                 self._dependents[need.key].append(unit)
-                if self._place.get(need.key, place) != place:
-                    self._awaited[place].add(need.key)
-        self._ready = [at for at, awaited in enumerate(self._awaited) if not awaited]
-        self._ended: set[str] = set()
 
     def take(self) -> list[Unit]:
-        """The first batch that is ready; empty if there is none at present."""
-        while self._ready:
-            if batch := self.unfinished(self._batches[heapq.heappop(self._ready)]):
+        """Return the first batch that is ready, or an empty one if none is at present."""
+        for place, batch in enumerate(map(self.unfinished, self._waiting)):
+            needs = {need.key for unit in batch for need in unit.needs}
+            if batch and self._unfinished.isdisjoint(needs - {unit.key for unit in batch}):
+                del self._waiting[place]
                 return batch
         return []
 
-    def put_back(self, batch: Sequence[Unit]) -> None:
-        heapq.heappush(self._ready, self._place[batch[0].key])
+    def put_back(self, batch: list[Unit]) -> None:
+        self._waiting.insert(0, batch)
 
     def unfinished(self, units: Iterable[Unit]) -> list[Unit]:
-        return [unit for unit in units if unit.key not in self._ended]
+        return [unit for unit in units if unit.key in self._unfinished]
 
     def end(self, unit: Unit, *, failed: bool) -> None:
         """A failure also ends all that needs the unit."""
-        if unit.key in self._ended:
-            return
-        self._ended.add(unit.key)
-        for dependent in self._dependents[unit.key]:
-            place = self._place[dependent.key]
-            if unit.key in self._awaited[place]:
-                self._awaited[place].remove(unit.key)
-                if not self._awaited[place]:
-                    heapq.heappush(self._ready, place)
-            if failed:
-                self.end(dependent, failed=True)
+        self._unfinished.discard(unit.key)
+        for dependent in self.unfinished(self._dependents[unit.key]) if failed else ():
+            self.end(dependent, failed=True)
 
 
 @dataclass(frozen=True)
@@ -83,7 +68,7 @@ class Launcher(Protocol):
 
     @property
     def device(self) -> torch.device:
-        """The one that units run on, or the first of several."""
+        """The device that units run on, or the first of several."""
 
     def describe(self) -> str: ...
 
@@ -104,18 +89,18 @@ class InProcess:
     def describe(self) -> str:
         return f"{self.device}: {describe_device(self.device)}"
 
-    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
+    def launch(self, units: Sequence[Unit], store: Store, reporter: UnitProgress) -> Ends:
         backlog = Backlog(units)
         while batch := backlog.take():
             (unit,) = batch
             reporter.start(unit)
             advance, remark = partial(reporter.advance, unit), partial(reporter.remark, unit)
-            failure = attempt(unit, Context(store, self.device, advance, self.compile, remark))
+            failure = _attempt(unit, Context(store, self.device, advance, self.compile, remark))
             backlog.end(unit, failed=failure is not None)
             yield UnitEnd(unit, failure)
 
 
-def attempt(unit: Unit, context: Context) -> str | None:
+def _attempt(unit: Unit, context: Context) -> str | None:
     """Complete a unit, or say why not. Only a full disk, which fails them all, is raised."""
     try:
         with exits_as_errors():

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
@@ -19,10 +18,10 @@ from pydantic import BaseModel
 from bench.devices.choice import try_kernel
 from bench.errors import InputError, exits_as_errors
 from bench.plugins.files import MODULE_PREFIX, load_module
-from bench.running.launcher import UnitEnd, attempt
+from bench.running.launcher import InProcess, UnitEnd
 from bench.running.progress import Reporter
 from bench.store.cache import Store
-from bench.store.units import Context, Unit, in_order
+from bench.store.units import Unit, in_order
 
 
 @dataclass(frozen=True)
@@ -78,11 +77,10 @@ def _dumps(units: Sequence[Unit]) -> bytes:
 
 
 class Event(BaseModel):
-    kind: Literal[
-        "started", "advanced", "remarked", "said", "done", "failed", "disk-error", "interrupted"
-    ]
+    kind: Literal["started", "advanced", "remarked", "said", "ended", "disk-error", "interrupted"]
     key: str = ""
     text: str = ""
+    failure: str | None = None
     share: float = 0.0
     errno: int = 0
 
@@ -100,10 +98,8 @@ class Event(BaseModel):
                 reporter.remark(units[self.key], self.text)
             case "said":
                 reporter.say(self.text)
-            case "done":
-                return UnitEnd(units[self.key])
-            case "failed":
-                return UnitEnd(units[self.key], self.text)
+            case "ended":
+                return UnitEnd(units[self.key], self.failure)
             case "disk-error":
                 raise OSError(self.errno, os.strerror(self.errno), *filter(None, [self.text]))
         return None
@@ -128,43 +124,30 @@ class RemoteBatch:
                 torch.cuda.set_device(self.device)
         except Exception as error:
             for key in self.units.keys:
-                send(Event(kind="failed", key=key, text=f"it could not be started: {error}"))
+                send(Event(kind="ended", key=key, failure=f"it could not be started: {error}"))
             return
+        progress = _SentProgress(send, self.seconds_between_reports)
         try:
-            self._run_units(units, store, send)
+            for end in InProcess(self.device, self.compile).launch(units, store, progress):
+                send(Event(kind="ended", key=end.unit.key, failure=end.failure))
         except OSError as error:
             send(Event(kind="disk-error", errno=error.errno or 0, text=str(error.filename or "")))
 
-    def _run_units(self, units: list[Unit], store: Store, send: Callable[[Event], None]) -> None:
-        lost: set[str] = set()
-        for unit in units:
-            if any(need.key in lost for need in unit.needs):
-                lost.add(unit.key)
-                continue
-            send(Event(kind="started", key=unit.key))
-            context = Context(
-                store,
-                self.device,
-                self._advancer(unit, send),
-                self.compile,
-                partial(_remark, unit, send),
-            )
-            if (failure := attempt(unit, context)) is not None:
-                lost.add(unit.key)
-            kind: Literal["done", "failed"] = "done" if failure is None else "failed"
-            send(Event(kind=kind, key=unit.key, text=failure or ""))
 
-    def _advancer(self, unit: Unit, send: Callable[[Event], None]) -> Callable[[float], None]:
-        due = 0.0
+@dataclass
+class _SentProgress:
+    send: Callable[[Event], None]
+    seconds_between_reports: float
+    due: float = 0.0
 
-        def advance(share: float) -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + self.seconds_between_reports
-                send(Event(kind="advanced", key=unit.key, share=share))
+    def start(self, unit: Unit) -> None:
+        self.due = 0.0
+        self.send(Event(kind="started", key=unit.key))
 
-        return advance
+    def advance(self, unit: Unit, share: float) -> None:
+        if time.monotonic() >= self.due:
+            self.due = time.monotonic() + self.seconds_between_reports
+            self.send(Event(kind="advanced", key=unit.key, share=share))
 
-
-def _remark(unit: Unit, send: Callable[[Event], None], text: str) -> None:
-    send(Event(kind="remarked", key=unit.key, text=text))
+    def remark(self, unit: Unit, text: str) -> None:
+        self.send(Event(kind="remarked", key=unit.key, text=text))

@@ -52,7 +52,7 @@ class Journal:
 
 @dataclass(frozen=True)
 class JobTask:
-    """What a job runs."""
+    """The callable that submitit runs in a job."""
 
     remote: RemoteBatch
     journal: Path
@@ -203,7 +203,7 @@ class SlurmRun:
         (journal := folder / "events.jsonl").touch()
         pickled, root = PickledUnits.pack(batch), layout.root.absolute()
         remote = RemoteBatch(pickled, root, slurm.device, slurm.compile, SECONDS_BETWEEN_REPORTS)
-        task = JobTask(remote, journal, int(slurm.cluster.options["cpus-per-task"]))
+        task = JobTask(remote, journal, slurm.cluster.threads)
         units = {unit.key: unit for unit in batch}
         return SlurmJob(slurm.cluster.submit(task, folder), units, Journal(journal))
 
@@ -244,7 +244,7 @@ class SlurmRun:
                 yield from self._settle(job, left)
 
     def _settle(self, job: SlurmJob, left: list[Unit]) -> Iterator[UnitEnd]:
-        """A job is over, and these units are not."""
+        """Resubmit or fail the units that a job left unfinished."""
         state = job.status.state
         interrupted = job.interrupted or state in INTERRUPTED
         if interrupted and self.resubmissions[left[0].key] < MAX_RESUBMISSIONS:

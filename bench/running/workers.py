@@ -79,7 +79,7 @@ class Workers:
     devices: tuple[torch.device, ...]
     """One for each worker."""
     threads: int
-    """Of each worker, however many are busy, since a CPU's results depend on it."""
+    """Each worker's count, however many are busy, since a CPU's results depend on it."""
     compile: bool | None = None
 
     @property

@@ -1,6 +1,7 @@
 """`--launcher slurm` on a real one-node Slurm, which one_node.sh starts and stops."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.running.sbatch import Cluster
 from tests.bench.running.toys import contents
 
 SCRIPT = Path(__file__).with_name("one_node.sh")
@@ -67,9 +69,10 @@ def folder(tmp_path, monkeypatch):
 
 
 @contextmanager
-def bench(flags, *more):
+def bench(flags, *more, **variables):
     words = [sys.executable, "-m", "bench", "run", *TINY.split(), *flags.split(), *more]
-    with subprocess.Popen(words, stdout=-1, stderr=subprocess.STDOUT, text=True) as command:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(words, env=os.environ | variables, **streams) as command:
         try:
             yield command
         finally:
@@ -132,15 +135,38 @@ def test_a_job_outlasts_preemption_and_its_time_limit_and_a_failure_stops_no_oth
     assert contents(Path("my runs")) == contents(Path("here")) != {}
 
 
-def test_ctrl_c_cancels_the_jobs():
+def test_ctrl_c_cancels_the_jobs_whatever_the_users_shell_sets():
     Path("hold").touch()
-    with bench(f"{ON_SLURM} --defense mine.py:Held") as command:
+    with bench(f"{ON_SLURM} --defense mine.py:Held", SCANCEL_PARTITION="urgent") as command:
         wait_until(lambda: len(epochs()) == 2)
         command.send_signal(signal.SIGINT)
         code, text = ending(command)
     assert code == 130
     assert "Cancelled the Slurm jobs" in text
     wait_until(lambda: ask("squeue", "-h") == "")
+
+
+def test_the_manuals_line_cancels_the_jobs_of_a_killed_command():
+    manual = (Path(__file__).parents[2] / "docs/clusters.md").read_text("utf-8")
+    (line,) = re.findall("`(scancel --[^`]*)`", manual)
+    Path("hold").touch()
+    flags = f"{ON_SLURM} --defense mine.py:Held --slurm partition=main"
+    variables = {"PARTITION": "nowhere", "JOB_NAME": "x", "WAIT": "1", "MEM_PER_CPU": "1G"}
+    with bench(flags, **{f"SBATCH_{name}": text for name, text in variables.items()}) as command:
+        wait_until(lambda: len(epochs()) == 2 or command.poll() is not None)
+        command.kill()
+    assert ask("squeue", "-h", "-o", "%j %P %m %T") == "fdt-bench main 1G RUNNING"
+    ask(*line.split())
+    wait_until(lambda: ask("squeue", "-h") == "")
+
+
+def test_a_live_job_is_listed_whatever_filters_the_users_shell_sets(monkeypatch):
+    job = ask("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true")
+    for name in ("SQUEUE_PARTITION", "SQUEUE_NAMES", "SLURM_CLUSTERS"):
+        monkeypatch.setenv(name, "urgent")
+    assert Cluster({}).statuses()[job].state == "PENDING"
+    assert Cluster({}).cancel([job])
+    assert Cluster({}).statuses()[job].state == "CANCELLED"
 
 
 def test_slurm_says_why_it_refuses_a_job():

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shutil
 import signal
 import sys
@@ -18,7 +19,7 @@ from bench.errors import InputError
 from bench.pipeline import Pipeline
 from bench.running import slurm as slurm_launcher
 from bench.running.remote import Event
-from bench.running.sbatch import JobStatus, RefusedError, job_options
+from bench.running.sbatch import Cluster, JobStatus, RefusedError, job_options
 from bench.running.slurm import Journal, Polling, Slurm
 from bench.store.cache import Store
 from tests.bench.running.toys import Toy, contents, failures, recording_reporter
@@ -29,7 +30,7 @@ class FakeCluster:
     """Runs one job each time that it is asked. `fates` end the first jobs early, in this state."""
 
     def __init__(self, fates=(), limit=99):
-        self.options = {"cpus-per-task": str(torch.get_num_threads())}
+        self.threads = torch.get_num_threads()
         self.fates, self.limit = list(fates), limit
         self.waiting, self.states, self.cancelled, self.most = {}, {}, [], 0
 
@@ -170,6 +171,7 @@ def test_a_journal_is_read_by_whole_lines(tmp_path):
         ({}, None, "cpu", None),
         ({}, "cuda", "cuda", "gpu:1"),
         ({"gres": "gpu:a100:1"}, None, "cuda", "gpu:a100:1"),
+        ({"gres": "tmpfs:9G"}, "cuda", "cuda", "tmpfs:9G,gpu:1"),
         ({"gpus_per_node": "1"}, "cuda", "cuda", None),
     ],
 )
@@ -180,6 +182,52 @@ def test_jobs_ask_for_a_gpu_once(typed, device, kind, gres):
 
 def test_the_users_memory_replaces_ours():
     assert "mem" not in job_options({"--Mem_Per_CPU": "2G"}, None)[0]
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """Put Slurm's commands on the PATH as scripts that save their environment."""
+    pytest.importorskip("submitit")
+    for name in ("sbatch", "srun", "squeue", "scancel"):
+        script = '#!/bin/sh\nenv > "$0.env"\necho Submitted batch job 7\n'
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    return lambda name: (tmp_path / f"{name}.env").read_text()
+
+
+def submitted(folder, typed, device=None):
+    Cluster(job_options(typed, device)[0]).submit(print, folder / "job")
+    return (folder / "job" / "7_submission.sh").read_text()
+
+
+@pytest.mark.usefixtures("commands")
+def test_a_job_has_one_name_and_one_count_of_cpus(tmp_path):
+    script = submitted(tmp_path, {"cpus_per_gpu": "6"}, "cuda")
+    assert re.findall("--job-name=(.*)", script) == ["fdt-bench"]
+    assert re.findall(r"--cpus\S*", script) == ["--cpus-per-gpu=6"]
+
+
+def test_our_options_beat_sbatch_variables_which_beat_our_defaults(commands, tmp_path, monkeypatch):
+    beaten = {"PARTITION": "cpu", "JOB_NAME": "x", "OUTPUT": "x", "ARRAY_INX": "1-9", "WAIT": "1"}
+    defaults = {"TIMELIMIT": "30", "MEM_PER_CPU": "1G", "GRES": "gpu:a100:1"}
+    for name, value in (beaten | defaults | {"ACCOUNT": "lab"}).items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    before = dict(os.environ)
+    lines = set(re.findall("#SBATCH --(.*)", submitted(tmp_path, {"partition": "gpu"}, "cuda")))
+    assert lines >= {"partition=gpu", "time=30", "mem-per-cpu=1G", "gres=gpu:a100:1"}
+    assert "mem=16G" not in lines
+    assert re.findall("^SBATCH_.*", commands("sbatch"), re.MULTILINE) == ["SBATCH_ACCOUNT=lab"]
+    assert os.environ == before
+
+
+def test_no_variable_hides_our_jobs_from_squeue_or_scancel(commands, monkeypatch):
+    for name in ("SLURM_CLUSTERS", "SQUEUE_PARTITION", "SCANCEL_STATE", "SLURM_CONF"):
+        monkeypatch.setenv(name, "chosen")
+    Cluster({}).statuses()
+    Cluster({}).cancel(["7"])
+    for name in ("squeue", "scancel"):
+        assert re.findall("(.*)=chosen", commands(name)) == ["SLURM_CONF"]
 
 
 ON_SLURM = Placement(launcher="slurm")
@@ -193,6 +241,8 @@ ON_SLURM = Placement(launcher="slurm")
         ({"slurm": {"p": "gpu"}}, "long options"),
         ({"slurm": {"output": "x"}}, "cannot be set"),
         ({"slurm": {"cpus-per-task": "many"}}, "whole number"),
+        ({"slurm": {"cpus-per-gpu": "2"}}, "in a GPU's job"),
+        ({"slurm": {"cpus-per-gpu": "2", "cpus-per-task": "2"}, "device": "cuda"}, "not both"),
         ({"device": "cuda:0,cuda:1"}, "cpu or cuda"),
         ({}, "needs Slurm's sbatch"),
     ],

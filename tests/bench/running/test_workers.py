@@ -108,8 +108,8 @@ def test_a_plugin_edited_since_the_plan_fails_its_unit(tmp_path, plugin, monkeyp
     monkeypatch.delitem(sys.modules, type(unit.defense.build()).__module__)  # As in a new process.
     events = []
     remote.run(events.append)
-    assert [event.kind for event in events] == ["failed"]
-    assert "changed while the run was under way" in events[0].text
+    assert [event.kind for event in events] == ["ended"]
+    assert "changed while the run was under way" in events[0].failure
 
 
 def test_a_class_that_cannot_be_sent_is_refused_before_any_work(tmp_path):
