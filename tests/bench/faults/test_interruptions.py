@@ -21,7 +21,8 @@ def test_a_disk_that_fills_at_every_write_costs_no_epoch_and_no_chunk(
         if not room:
             write(path, content[: len(content) // 2])
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        room -= path.parent.name != "samples"  # They are written along with their record.
+        # Samples are written along with their record, and each try notes its command anew.
+        room -= path.parent.name not in ("samples", "commands")
         return write(path, content)
 
     monkeypatch.setattr(Path, "write_bytes", filling)
