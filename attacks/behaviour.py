@@ -61,7 +61,7 @@ def input_gradient(member: nn.Module, x: Tensor) -> Tensor | None:
         return torch.autograd.grad((logits * weights).sum(), leaf)[0]
     except torch.OutOfMemoryError:
         raise
-    except RuntimeError:
+    except Exception:  # Such as a forward pass that reads `.grad`, which only a leaf has.
         return None
 
 

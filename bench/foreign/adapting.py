@@ -119,14 +119,17 @@ def _look_for_adaptation(
 def _find_scores(answer: Any, chosen: str | None, classes: int, name: str) -> str | int | None:
     if hasattr(answer, "__array__"):
         return None
-    parts = {key: part for key, part in parts_of(answer).items() if isinstance(part, Tensor)}
+    parts: dict[str | int, Tensor] = {
+        key: part for key, part in parts_of(answer).items() if isinstance(part, Tensor)
+    }
     named = [key for key in parts if str(key) == (chosen or LOGITS_KEY)]
     fitting = [key for key, part in parts.items() if part.shape[1:] == (classes,)]
     for found in [named] if chosen else [named, list(parts), fitting]:
         if len(found) == 1:
-            return found[0]  # type: ignore[no-any-return]
+            return found[0]
     listed = ", ".join(f"{key}: {tuple(part.shape)}" for key, part in parts.items()) or "no tensor"
+    doubt = f"has no output '{chosen}'" if chosen else "nothing says which part decides"
     raise InputError(
-        f"'{name}' returns a {type(answer).__name__} ({listed}), and nothing says which part "
-        "decides. Give that part's position or key with --logits."
+        f"'{name}' returns a {type(answer).__name__} ({listed}), and {doubt}. Give the position "
+        "or the key of its scores with --logits."
     )

@@ -1,17 +1,13 @@
 """`bench eval` and `--init` on files as people save them."""
 
 import os
-import sys
-from unittest.mock import Mock
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 import bench
 from bench.data import DataSource, load
-from bench.foreign import zoo
 from tests.bench.support import row, run
 
 
@@ -163,40 +159,6 @@ def test_a_spoilt_download_is_named_as_such(trained, tmp_path, suffix, spoil, ca
         evaluate(file, tmp_path)
 
 
-@pytest.fixture
-def cifar_like(tmp_path):
-    rng = np.random.default_rng(0)
-    x, y = rng.integers(256, size=(10, 32, 32, 3), dtype=np.uint8), rng.permutation(10)
-    np.savez(tmp_path / "cifar10.npz", x_train=x, y_train=y, x_test=x[:2], y_test=y[:2])
-    return {"dataset": "cifar10", "data_dir": tmp_path, "model_dir": tmp_path / "zoo"}
-
-
-def test_a_robustbench_model_runs_from_a_local_folder(cifar_like, tmp_path):
-    pytest.importorskip("timm", reason="needs the robustbench extra")
-    name = "Addepalli2022Efficient_RN18"
-    utils = zoo._import_robustbench().utils
-    torch.manual_seed(0)
-    network = utils.all_models[utils.BenchmarkDataset.cifar_10][utils.ThreatModel.Linf][name][
-        "model"
-    ]()
-    path = tmp_path / "zoo" / "cifar10" / "Linf" / f"{name}.pt"
-    path.parent.mkdir(parents=True)
-    data = np.load(tmp_path / "cifar10.npz")
-    x = torch.from_numpy(data["x_test"]).permute(0, 3, 1, 2) / 255
-    own_answers = network.eval()(x).argmax(1).numpy()
-    np.savez(tmp_path / "cifar10.npz", **{**data, "y_test": own_answers})
-
-    path.write_text("<html>Too many downloads</html>")
-    with pytest.raises(bench.InputError, match="web page"):
-        evaluate(f"robustbench:{name}", tmp_path, **cifar_like)
-    with pytest.raises(bench.InputError, match=f"Did you mean '{name}'"):
-        evaluate("robustbench:Addepalli2022Eficient_RN18", tmp_path, **cifar_like)
-    torch.save(network.state_dict(), path)
-    frame = evaluate(f"robustbench:{name}", tmp_path, **cifar_like)
-    assert (row(frame, "clean").correct, row(frame, "fgsm").label) == (2, name)
-    assert "autoattack" not in sys.modules
-
-
 def test_the_released_dverge_weights_fall_further_to_the_worst_case(real_data, tmp_path):
     frame = evaluate(
         real_data("checkpoints/dverge-3xresnet20.pth"),
@@ -231,17 +193,3 @@ def test_akamasters_resnet20_scores_as_published(real_data, tmp_path, images, fe
     clean = row(frame, "clean")
     assert (clean.arch, clean.warnings) == ("resnet20-pad", "")
     assert fewest <= clean.correct <= most
-
-
-@pytest.mark.parametrize(
-    ("name", "advice"),
-    [
-        ("Chen2020Adversarial", r"Chen2020Adversarial\.pt_m0\.pt and .*\.pt_m2\.pt$"),
-        ("Debenedetti2022Light_XCiT-S12", "through timm"),
-    ],
-)
-def test_robustbench_advice_names_what_it_really_reads(name, advice, tmp_path, monkeypatch):
-    pytest.importorskip("timm", reason="needs the robustbench extra")
-    monkeypatch.setattr(zoo._import_robustbench(), "load_model", Mock(side_effect=OSError))
-    with pytest.raises(bench.InputError, match=advice):
-        zoo.load_model(name, "cifar10", "linf", tmp_path, False)

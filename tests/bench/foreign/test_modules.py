@@ -91,6 +91,48 @@ def test_two_heads_are_refused_and_never_cut_to_the_first(tmp_path, options):
 
 
 @pytest.mark.parametrize(
+    ("width", "container", "key"), [(3, tuple, 1), (64, list, "1"), (3, dict, "scores")]
+)
+def test_the_test_images_never_choose_among_outputs(tmp_path, width, container, key):
+    def forward(net, x):
+        parts = {"embedding": x.flatten(1)[:, :width], "scores": net(x)}
+        return parts if container is dict else container(parts.values())
+
+    x, y = digits()
+    data = x[y < 3], y[y < 3]
+    with pytest.raises(bench.InputError, match="with --logits"):
+        evaluate(Calling(forward), tmp_path, dataset=data)
+    frame = evaluate(Calling(forward), tmp_path, dataset=data, logits=key, attack="clean")
+    assert counts(frame) == by_hand(network(), *data)[:1]
+
+
+def test_each_of_two_heads_can_be_chosen(tmp_path):
+    model = Calling(lambda net, x: (-net(x), net(x)))
+    assert counts(evaluate(model, tmp_path, logits=1)) == by_hand(network())
+    assert counts(evaluate(model, tmp_path, logits=0)) == (0, 0)
+    with pytest.raises(bench.InputError, match="has no output '2'"):
+        evaluate(model, tmp_path, logits=2)
+
+
+def test_a_module_list_is_scored_by_its_own_forward_if_it_has_one(tmp_path):
+    class Chain(nn.ModuleList):
+        def forward(self, x):
+            return self[1](self[0](x))
+
+    class Last(nn.ModuleList):
+        def forward(self, x):
+            return self[-1](x)
+
+    class Named(nn.ModuleList):
+        pass
+
+    members = [network(), network(1, steps=2)]
+    for model in (Chain([network()[:2], network()[2:]]), Last(members)):
+        assert counts(evaluate(model, tmp_path)) == by_hand(model)
+    assert set(evaluate(Named(members), tmp_path, attack="clean").members) == {2}
+
+
+@pytest.mark.parametrize(
     ("model", "cause"),
     [
         (lambda: Calling(lambda net, x: torch.stack([net(x)] * 3)), r"shape \(3, 64, 10\)"),
