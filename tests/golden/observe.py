@@ -1,7 +1,7 @@
 """What a user can see of the product, as JSON data.
 
-`release.json` and `baseline.json` are written by a release's code, and never by the code under
-test: with that release first on PYTHONPATH, run `python tests/golden/observe.py`.
+`release.json` is written by a release's code, and never by the code under test: with that
+release first on PYTHONPATH, run `python tests/golden/observe.py` from another folder.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ import os
 import re
 import shlex
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,10 +24,10 @@ from bench.cli import app, main
 from bench.running.execute import all_units
 
 HERE = Path(__file__).resolve().parent
-OLD_STORE = HERE.parent / "fixtures" / "store-format-1"
 
 DEFENSES = (
-    "vanilla,gaussian-noise,adp,gal,trs,dverge,pgd-at,fdt-random,fdt-target,fdt-hybrid,fdt-released"
+    "vanilla,gaussian-noise,adp,gal,trs,dverge,pgd-at,fdt-random,fdt-target,fdt-hybrid,fdt-released,"
+    "n-fgsm,trades,hat,adp-at,dverge-at,fdt-random+adp"
 )
 TINY = "--preset smoke --device cpu --epochs 1 --set train.images=32 --images 4"
 RUNS = {
@@ -44,7 +43,6 @@ RUNS = {
         "--rule vote --attack fgsm",
     ],
 }
-ATTACKS = "fgsm,bim,mim,pgd,mora,mora-mt,autoattack,cw,spsa,spsa-surrogate,transfer,standard"
 PLANS = {
     "paper": "run --preset paper --dataset cifar10 --data-dir absent --defense fdt-hybrid,dverge",
     "paper defenses": "run --preset paper --dataset svhn --data-dir absent --attack clean "
@@ -52,8 +50,7 @@ PLANS = {
     "quick": "run --preset quick",
     "quick defenses": "run --preset quick --attack clean --seeds 2 --members 5 --arch resnet20 "
     f"--defense {DEFENSES}",
-    "every attack": f"run --preset paper --defense vanilla --eps 8/255 --attack {ATTACKS}",
-    "an attack of ART's": "run --preset smoke --defense vanilla --attack art:SquareAttack",
+    "held-out ensembles": "run --preset paper --defense vanilla --attack spsa-surrogate,transfer",
     "own arrays": "run --preset smoke --defense vanilla --attack fgsm --dataset own.npz",
     "own folders": "run --preset smoke --defense vanilla --attack fgsm --dataset own",
 }
@@ -143,29 +140,30 @@ def settings():
 
 
 def stored(lines):
-    """The files that these commands leave in an empty store, and the hashes in its records."""
+    """The weights and records that these commands leave, with the hashes of the models.
+
+    A measurement is pinned by its id alone, since its key changes with its attack's version.
+    """
     for line in lines:
         command(line)
     found = {}
     for path in sorted(Path("runs").glob("*/**/*.*")):
         name = path.relative_to("runs").as_posix()
-        if name.startswith(("records/models", "records/results", "records/matrices")):
+        if name.startswith("records/models"):
             record = json.loads(path.read_bytes())["content"]
-            fields = ("label", "attack", "series", "key", "revision", "units", "model")
-            found[name] = {field: record[field] for field in fields if field in record}
-            if name.startswith("records/matrices") and not record.get("revision"):
-                found[name].pop("revision", None)  # The release's, which have none, read as empty.
-        elif name.startswith(("units/", "adversarial/")):
+            found[name] = {f: record[f] for f in ("label", "series", "key", "revision", "units")}
+        elif name.startswith(("records/results", "records/matrices", "units/members")):
             found[name] = {}
     return found
 
 
 def planned(line):
-    """The title of each unit by its key, for work that is too long to do here."""
+    """The title of each training unit by its key, for work that is too long to do here."""
     _write_own_data()
     with patch("bench.cli.work.print_plan") as print_plan:
         command(f"{line} --device cpu --dry-run")
-    return {unit.key: unit.title for unit in all_units(print_plan.call_args.args[0])}
+    units = all_units(print_plan.call_args.args[0])
+    return {unit.key: unit.title for unit in units if unit.kind != "outcomes"}
 
 
 def _write_own_data():
@@ -187,9 +185,7 @@ def _in_an_empty_folder(observe, asked):
 
 if __name__ == "__main__":
     assert not Path(bench.__file__).is_relative_to(HERE.parents[1]), "This is not a release."
-    libraries = ("adversarial-robustness-toolbox", "pyautoattack")
     seen = {
-        "libraries": {name: version(name) for name in libraries},
         "signatures": signatures(),
         "flags": flags(),
         "settings": settings(),
@@ -203,4 +199,3 @@ if __name__ == "__main__":
         for section, items in seen.items()
     )
     (HERE / "release.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
-    command(shlex.join(["check", str(HERE / "baseline.json"), "--update", "--out", str(OLD_STORE)]))

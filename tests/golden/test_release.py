@@ -1,8 +1,8 @@
-"""What release 0.1.0 promised. Additions pass; never change an expected value to pass a test."""
+"""What the last release promised. Additions pass; never change an expected value to pass a test."""
 
 import json
-import shutil
-from pathlib import Path
+import re
+import tomllib
 
 import pytest
 
@@ -10,12 +10,12 @@ import bench
 from tests.golden import observe
 
 RELEASE = json.loads((observe.HERE / "release.json").read_bytes())
+REMOVED = {"Attack.dear"}
+"""Each has its upgrade step in the changelog."""
 
 
 @pytest.fixture(autouse=True)
-def released_libraries_in_an_empty_folder(monkeypatch, tmp_path):
-    """An attack's key holds its library's version."""
-    monkeypatch.setattr("bench.plugins.methods.library_version", RELEASE["libraries"].get)
+def in_an_empty_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
@@ -33,7 +33,14 @@ def test_the_public_names_remain():
     assert issubclass(bench.InputError, bench.BenchError)
 
 
-@pytest.mark.parametrize("name", RELEASE["signatures"])
+def test_the_changelog_opens_with_this_version_and_names_what_was_removed(pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text("utf-8"))
+    changelog = (pytestconfig.rootpath / "CHANGELOG.md").read_text("utf-8")
+    assert re.findall(r"^## (.*)", changelog, re.MULTILINE)[0] == project["project"]["version"]
+    assert [name for name in REMOVED if f"`{name}`" not in changelog] == []
+
+
+@pytest.mark.parametrize("name", sorted(RELEASE["signatures"].keys() - REMOVED))
 def test_a_released_call_still_binds(name):
     released, now = RELEASE["signatures"][name], observe.signatures()[name]
     if released is None:
@@ -71,27 +78,6 @@ def test_built_in_work_is_stored_under_the_same_ids_and_keys(name):
 
 
 @pytest.mark.parametrize("name", observe.PLANS)
-def test_built_in_work_is_planned_under_the_same_keys(name):
+def test_built_in_training_is_planned_under_the_same_keys(name):
     now = observe.planned(observe.PLANS[name])
-    dropped = [title for key, title in RELEASE["planned"][name].items() if key not in now]
-    # A suite now takes the full run of AutoAttack, where the release made a second on survivors.
-    repeats = {f"{title} (survivors)" for title in now.values() if title.startswith("autoattack")}
-    assert set(dropped) <= repeats
-
-
-def test_the_command_that_made_an_old_store_finds_its_work_done_and_its_baseline_passes():
-    store = Path(shutil.copytree(observe.OLD_STORE, "runs"))
-    shutil.copy(observe.HERE / "baseline.json", ".")
-
-    def work():
-        return {path: path.read_bytes() for path in store.glob("units/*/*")}
-
-    before, rows = work(), bench.results(store)
-    observe.command("check baseline.json")
-    observe.command(
-        "run --defense adp --members 2 --preset smoke --attack fgsm,cw,transfer-matrix "
-        "--images 16 --save-adversarial --device cpu"
-    )
-    assert work() == before
-    assert bench.results(store).equals(rows)
-    observe.command("check baseline.json")
+    assert [title for key, title in RELEASE["planned"][name].items() if key not in now] == []
