@@ -1,24 +1,9 @@
 """Whole commands, each in a process of its own: wall time and peak memory."""
 
-import os
-import subprocess
-import sys
-import time
-
 import pytest
 import torch
 
-GIGABYTE = 10**9
-
-
-def measure(line, folder):
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "bench", *line.split()]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    seconds, peak = time.perf_counter() - started, usage.ru_maxrss * 1024
-    return {"seconds": round(seconds, 1), "peak_gigabytes": round(peak / GIGABYTE, 1)}
+from tests.benchmarks.commands import measure
 
 
 def test_the_bare_command(benchmark, record, tmp_path):

@@ -1,6 +1,7 @@
 """Three ResNet-20 on CIFAR-10 at the paper's recipe, for each image that a member trains on."""
 
 import time
+from functools import partial
 from itertools import chain, count, islice
 
 import pytest
@@ -20,6 +21,7 @@ from tests.benchmarks.profiling import where_time_goes
 
 MIDDLE_LAYER = 10  # DVERGE's cost grows with the layer, so both sides take the same
 GPU = torch.cuda.is_available()
+WARM_UP = 3 if GPU else 1  # A graph is captured in the first step, and checked in the second.
 # Steps in a round, and rounds: few where a step of the baseline takes tens of seconds.
 EFFORT = {"dverge": (1, 2), "trs": (1, 2), "gal": (1, 5)}
 
@@ -77,7 +79,7 @@ def test_training(name, opt_in, compare, apart, real_data, device, monkeypatch):
     loop = name, ours.unit.setup.source, device, MIDDLE_LAYER
     steps, rounds = effort(name)
     started = time.perf_counter()
-    ours.train(1)
+    ours.train(WARM_UP)
     first_step = round(time.perf_counter() - started, 1)
     apart(plain.train, 1 if GPU or name not in ("dverge", "trs") else 0, *loop)
     compare(
@@ -96,7 +98,7 @@ def test_fdt_hybrid_against_our_vanilla(compare, real_data, device):
     vanilla, fdt = (Ours(n, real_data("cifar10.npz"), device) for n in ("vanilla", "fdt-hybrid"))
     steps, rounds = effort("vanilla")
     for loop in (vanilla, fdt):
-        loop.train(1)
+        loop.train(WARM_UP)
     compare(lambda: vanilla.train(steps), lambda: fdt.train(steps), rounds=rounds, unit="images")
 
 
@@ -105,5 +107,19 @@ def test_bfloat16_against_our_float32(compare, real_data, device):
     full, half = (Ours("vanilla", real_data("cifar10.npz"), device, each) for each in (False, True))
     steps, rounds = effort("vanilla")
     for loop in (full, half):
-        loop.train(1)
+        loop.train(WARM_UP)
     compare(lambda: full.train(steps), lambda: half.train(steps), rounds=rounds, unit="images")
+
+
+@pytest.mark.skipif(not GPU, reason="needs a CUDA device")
+@pytest.mark.parametrize("name", ["vanilla", "n-fgsm", "dverge", "trs"])
+def test_captured_against_plain_steps(name, compare, real_data, device, monkeypatch):
+    monkeypatch.setattr(Dverge, "draw_layer", lambda *_: MIDDLE_LAYER)
+    plain_steps, captured = (Ours(name, real_data("cifar10.npz"), device) for _ in range(2))
+    plain_steps.trainer.take_step = None
+    steps, rounds = effort(name)
+    for loop in (plain_steps, captured):
+        loop.train(WARM_UP)
+    assert not captured.trainer.take_step.failed
+    sides = (partial(loop.train, steps) for loop in (plain_steps, captured))
+    compare(*sides, rounds=rounds, unit="images")

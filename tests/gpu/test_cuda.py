@@ -9,10 +9,12 @@ import bench
 from attacks.builtin import ATTACKS
 from bench.running import workers
 from bench.store.cache import Store
-from bench.train import batches
+from bench.train import batches, captured
 from defenses import DEFENSES
 from tests.bench.models.support import by_hand, counts, evaluate, network
 from tests.bench.support import complete, row, run, train_units
+from tests.defenses.support import changing_settings
+from tests.replay import RecordedGraphs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 CUDA = torch.device("cuda", 0)
@@ -104,6 +106,48 @@ def test_training_follows_the_cpu(tmp_path, compile):
         complete(units, Store(tmp_path / name), **context)
         losses.append(units[0].header(Store(tmp_path / name)).info.losses)
     assert losses[1] == pytest.approx(losses[0], rel=2e-2)
+
+
+@pytest.fixture(params=["recorded", "cuda"])
+def graphs(request, monkeypatch):
+    """Recorded operations keep CUDA's own rules of devices, and need no graphs from the driver."""
+    if request.param == "recorded":
+        monkeypatch.setattr(captured, "Graphs", RecordedGraphs)
+    elif not torch._C._cuda_getDeviceCount():
+        pytest.skip("needs a CUDA driver")
+
+
+@pytest.mark.parametrize("name", DEFENSES)
+def test_every_defense_is_captured_and_follows_its_plain_steps(name, graphs, tmp_path):
+    settings = {"train.optimizer": "sgd" if name == "vanilla" else "adam", "train.ema": 0.9}
+    unit, losses = train_units(name, settings | changing_settings(name), members=2)[0], []
+    store = Store(tmp_path, pytest.fail)  # Falling back would be told.
+    complete(unit.needs, store, CUDA, compile=False)
+    for compile in (False, None):
+        complete([unit], store, CUDA, compile=compile)
+        losses.append(unit.header(store).info.losses)
+        unit.path(store).unlink()
+    assert losses[1] == pytest.approx(losses[0], rel=2e-2)
+
+
+class Noisy(bench.Defense):
+    def transform(self, batch):
+        return batch.x + 0.1 * torch.rand(())
+
+
+class Waiting(bench.Defense):
+    def transform(self, batch):
+        return batch.x if batch.progress < 0.5 else 1 - batch.x
+
+
+@pytest.mark.parametrize(("defense", "reason"), [(Noisy, "on the host"), (Waiting, "synchroniz")])
+def test_a_plug_in_that_cannot_be_captured_trains_plainly(
+    defense, reason, graphs, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(torch, "compile", lambda forward, **_: forward)
+    (unit,), said = train_units(defense, members=1), []
+    complete([unit], Store(tmp_path, said.append), CUDA, compile=True)
+    assert [reason in line for line in said] == [True]
 
 
 def test_twenty_members_take_no_more_memory_than_one(tmp_path):

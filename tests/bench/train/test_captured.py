@@ -15,6 +15,7 @@ from bench.train.loop import Trainer
 from defenses import DEFENSES
 from tests.bench.support import CPU, complete, train_units
 from tests.defenses import plugins
+from tests.defenses.support import changing_settings
 from tests.replay import RecordedGraphs, recording
 
 # Five full batches and a short one. The rate drops before the last of four epochs.
@@ -27,13 +28,6 @@ RECIPE = {
     "train.flip": True,
 }
 STEPS = 4 * 6
-
-
-def changing_settings(name):
-    """Whatever the defense can change from step to step is turned on."""
-    wanted = {"fade_in": 0.6, "partitions": 2, "steps": 1, "at_steps": 1, "attack_steps": 1}
-    fields = DEFENSES[name].__dataclass_fields__
-    return {f"{name}.{key}": value for key, value in wanted.items() if key in fields}
 
 
 @pytest.fixture
