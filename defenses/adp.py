@@ -62,7 +62,7 @@ class AdpAt(Adp):
     eps: Share = 8 / 255
     """The L∞ budget of the PGD."""
     steps: Count = 10
-    """Its sign steps, of 2.5·eps/steps, from a random start."""
+    """PGD steps, of 2.5·eps/steps, from a random start."""
     fade_in: Share = 0.0
     """The share of training over which that budget grows from 0."""
 

@@ -31,7 +31,7 @@ class Precomputed(ABC):
     """How long that model trains; 0 means as long as the members."""
 
     def per_image(self, data: TrainingSet) -> Tensor:
-        """What `compute` needs to know about each image of `data`; by default its label."""
+        """Return a row for each image of `data`, for `compute` to read; by default the label."""
         return data.labels
 
     @abstractmethod
@@ -102,7 +102,7 @@ class Defense:
         """Raise ValueError, with the reason, if the method cannot train the ensemble of `task`."""
 
     def precomputed(self, task: Task, epoch: int) -> Precomputed | None:
-        """What epoch number `epoch` of `task` needs as `batch.state["precomputed"]`."""
+        """The tensor that epoch number `epoch` of `task` needs as `batch.state["precomputed"]`."""
         return None
 
     def frozen_network(self) -> str | None:

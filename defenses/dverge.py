@@ -89,7 +89,7 @@ class DvergeAt(Dverge):
     at_eps: Share = 8 / 255
     """The L∞ budget of the PGD."""
     at_steps: Count = 10
-    """Its sign steps, of 2.5·at_eps/at_steps, from a random start."""
+    """PGD steps, of 2.5·at_eps/at_steps, from a random start."""
     fade_in: Share = 0.0
     """The share of training over which its budget grows from 0."""
 

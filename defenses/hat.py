@@ -25,7 +25,7 @@ class Hat(Trades):
     gamma: NonNegative = 0.5
     """The weight of the helper images' cross-entropy."""
     helper: str = "same"
-    """What labels them: an architecture, `same` for the members', or a weights file."""
+    """The model that labels them: an architecture, `same` for the members', or a weights file."""
 
     def frozen_network(self) -> str:
         return self.helper

@@ -26,7 +26,7 @@ class Igat(AdpAt):
     version: ClassVar[int] = 2
 
     steps: Count = 20
-    """Its sign steps, of eps/4 as published; fewer than ten steps are 2.5·eps/steps long."""
+    """PGD steps, of eps/4 as published; fewer than ten steps are 2.5·eps/steps long."""
     assigned_weight: NonNegative = 5.0
     """The weight of A, the cross-entropy of one member that is drawn for each image."""
     confidence_weight: NonNegative = 10.0

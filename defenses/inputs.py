@@ -1,4 +1,4 @@
-"""What the training loop hands a defense. All of it is for reading only."""
+"""The read-only inputs that the training loop hands a defense."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -95,11 +95,11 @@ class Batch:
     frozen: nn.Module | None = None
     """The network that `Defense.frozen_network` named, in eval mode, from images to logits."""
     extras: nn.Module | None = None
-    """What `Defense.make_extras` returned."""
+    """The module from `Defense.make_extras`."""
     preprocessor: nn.Module | None = None
-    """What `Defense.make_preprocessor` returned, if the defense is joint."""
+    """The module from `Defense.make_preprocessor`, if the defense is joint."""
     combiner: nn.Module | None = None
-    """What `Defense.make_combiner` returned, if the defense is joint."""
+    """The module from `Defense.make_combiner`, if the defense is joint."""
     chooser: Callable[[Choice], int] | None = None
     """Set by the loop, which must see the answers of `choose` to capture a step."""
 

@@ -1,4 +1,4 @@
-"""What training has in common, whatever the defense: the recipe, and the seeds."""
+"""The training recipe and the seeds, which all defenses share."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Recipe:
     milestones: tuple[Share, ...] = (0.5, 0.75)
     """The shares of the run after which the rate drops."""
     lr_decay: Share = 0.1
-    """What the rate is multiplied by at each milestone."""
+    """The factor on the learning rate at each milestone."""
     crop_padding: Annotated[int, Interval(ge=0, le=1024)] = 4
     """Pixels of padding before a random crop."""
     flip: bool = True
@@ -43,7 +43,7 @@ class Recipe:
     relu_slope: Share = 0.0
     """Above 0, every `nn.ReLU` becomes a leaky one with this slope."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the training passes; attacks always run in float32."""
+    """The number format of the training passes; attacks always run in float32."""
     ema: Annotated[float, Interval(ge=0, lt=1)] = field(default=0.0, metadata={"added": True})
     """Above 0, the result is a moving average of the weights with this decay, such as 0.995."""
 

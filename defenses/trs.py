@@ -39,7 +39,7 @@ class Trs(Defense):
     delta_start: Share = 0.01
     """The radius in which S is raised, at the start of training."""
     delta_end: Share = 0.03
-    """That radius at the end."""
+    """The same radius at the end of training."""
     steps: Annotated[int, Ge(0)] = 6
     """Sign steps of δ/3 that raise S."""
 

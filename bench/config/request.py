@@ -371,7 +371,7 @@ class Placement:
         _running(
             "--compile/--no-compile",
             None,
-            "Train with torch.compile; by default where it pays.",
+            "Train with torch.compile and CUDA graphs; by default, only built-in code does.",
             takes=bool,
         ),
     ] = None

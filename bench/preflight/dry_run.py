@@ -59,7 +59,7 @@ def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
         say(f"With {launcher.at_once} at once: {duration(shortest)} at best.")
     say(
         "It assumes that half of the images withstand every attack and the others "
-        "fall at once. It leaves out start-up and what torch.compile saves."
+        "fall at once. It leaves out start-up and what torch.compile and CUDA graphs save."
     )
     if left_out := len(pending) - len(times):
         say(f"Not estimated, and not in that sum: {counted(left_out, 'unit')}.")

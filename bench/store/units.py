@@ -31,7 +31,7 @@ class Context:
     advance: Callable[[float], None] = lambda share: None
     """Is told the share of the unit that is done, a resumed part included."""
     compile: bool | None = None
-    """Whether training uses `torch.compile`; None means where it pays."""
+    """Whether training uses `torch.compile` and CUDA graphs; None means where it pays."""
     remark: Callable[[str], None] = lambda text: None
     """Is told how the work is going, as by the last epoch's loss."""
 

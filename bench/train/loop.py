@@ -26,7 +26,7 @@ OWN_MODULES = ("extras", "preprocessor", "combiner")
 
 @dataclass(frozen=True)
 class TrainerConfig:
-    """What is trained, on what, and how."""
+    """The defense, recipe and data of one training run."""
 
     defense: Defense
     recipe: Recipe
@@ -35,7 +35,7 @@ class TrainerConfig:
     member: int | None
     """None if the members train together."""
     seed: int
-    """Of this member's order, augmentation and noise."""
+    """The seed of this member's order, augmentation and noise."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Trainer:
         """The members by their numbers, and the defense's own modules by their names."""
         self.members = nn.ModuleList(members)
         self.callers: list[nn.Module] = list(self.members)
-        """What the defense calls: the members, or faster wrappers around them."""
+        """The members as the loss gets them, perhaps in faster wrappers."""
         self.take_step: Callable[[StepInputs], Tensor] | None = None
         """A faster form of `plain_step`, if there is one."""
         self.images = rows_on(device, config.data.images)
@@ -154,7 +154,7 @@ class Trainer:
         return augment(to_float(self.images[draw.index]), draw.moves, self.config.recipe)
 
     def result(self) -> nn.ModuleDict:
-        """What would be kept if training ended now: `trained` less the extras. Nothing changes."""
+        """Return the modules that would be kept if training ended now, and change nothing."""
         defense, numbers = self.config.defense, list(self.trained)[: len(self.members)]
         kept = nn.ModuleDict(dict(self.trained.items()))
         # Some networks cannot be copied, so only those that need it are.

@@ -32,7 +32,7 @@ class Monitor:
     rule: str
 
     def extend(self, earlier: Monitored | None, trainer: Trainer, epochs: int) -> Monitored:
-        """`earlier`, with the accuracies of what would be kept if training ended now."""
+        """Add to `earlier` the accuracies of the model that would be kept if training ended now."""
         config, device, kept = trainer.config, trainer.device, trainer.result()
         own = nn.ModuleDict(predicting_modules(config.defense, config.task, config.data.seed))
         own.update({name: kept.pop(name) for name in own if name in kept})

@@ -37,7 +37,7 @@ def batch_size(device: torch.device, shape: Sequence[int]) -> int:
 
 class Computed(BaseModel):
     costs: dict[str, Cost]
-    """Its own and its surrogate's, by unit."""
+    """The costs of this unit and of its surrogate, by key."""
 
 
 @dataclass(frozen=True, eq=False)

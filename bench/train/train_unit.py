@@ -43,7 +43,7 @@ LOOP_VERSION = 1
 
 @dataclass(frozen=True)
 class TrainingSetup:
-    """What all units of one ensemble have in common."""
+    """The data, architecture, recipe and seed that all units of one ensemble share."""
 
     source: DataSource
     facts: DataFacts
@@ -61,7 +61,7 @@ class TrainingSetup:
         return min(self.recipe.images or self.facts.train_images, self.facts.train_images)
 
     def training_set(self) -> TrainingSet:
-        """It shares its memory with every other unit's, so a plug-in gets a copy."""
+        """The tensors share their memory with every other unit's, so a plug-in gets a copy."""
         dataset = load(self.source)
         x, y = dataset.x_train, dataset.y_train
         if self.images < len(y):
@@ -95,7 +95,7 @@ class Cost(BaseModel):
 
 
 class Trained(BaseModel):
-    """What is stored beside the weights."""
+    """The facts that are stored beside the weights."""
 
     members: int
     shape: tuple[int, int, int]
@@ -103,7 +103,7 @@ class Trained(BaseModel):
     relu_slope: float
     provenance: Provenance
     prerequisites: dict[str, Cost]
-    """By unit; kept here, since their files may be freed."""
+    """The costs of the units that it needed, kept here since their files may be freed."""
     arch_source: str | None = None
     """The digest of a plug-in architecture's code."""
     losses: list[float] = []
@@ -121,7 +121,7 @@ def _read(store: Store, key: str) -> tuple[Trained, dict[str, Tensor]]:
 
 
 def read_own_weights(store: Store, key: str) -> dict[str, Tensor]:
-    """Those of the defense's preprocessor and combiner."""
+    """Read the weights of the defense's preprocessor and combiner."""
     return {
         name: each for name, each in _read(store, key)[1].items() if name.startswith(OWN_MODULES)
     }

@@ -45,7 +45,7 @@ class Fdt(Defense):
     noise_band: Literal["low", "random"] = "low"
     """`random` is a control: the noise goes to as many frequencies chosen at random."""
     surrogate: str = "vgg11"
-    """What x′ is made on: an architecture, `same` for the members', or a weights file."""
+    """The model attacked for x′: an architecture, `same` for the members', or a weights file."""
     surrogate_epochs: Annotated[int, Ge(0)] = 0
     """How long the surrogate trains; 0 means as long as the members."""
     attack_eps: Share = 0.05
@@ -151,7 +151,7 @@ class FdtHybrid(Fdt):
 
 @dataclass(frozen=True)
 class FdtReleased(Fdt):
-    """What the FDT authors' code does: noise up to tau2, x′ above it, as SGD fine-tuning."""
+    """FDT as in its authors' code: noise up to tau2, x′ above it, as SGD fine-tuning."""
 
     bands: ClassVar[Bands] = ("noise", "noise", "adversarial")
 
