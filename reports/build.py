@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass, replace
 from functools import cache
@@ -10,10 +11,12 @@ from warnings import warn
 
 from reports.analysis.grouping import Scope, scopes_of
 from reports.analysis.selection import Selection
+from reports.analysis.titles import give_titles
 from reports.formats import latex, markdown, spreadsheet
 from reports.formats.bibtex import bibliography
 from reports.formats.flat_rows import MATRIX_COLUMNS, RESULT_COLUMNS, matrix_rows, result_rows
 from reports.formats.folder import ReportFolder
+from reports.formats.model_summary import model_summary, summary_file
 from reports.formats.page import page, record_details
 from reports.model.choice import chosen_section
 from reports.model.figure import Figure, sheets
@@ -45,9 +48,11 @@ def write_report(
     folder: Path,
     tell: Callable[[str], None] = warn,
     selection: Selection | None = None,
+    renamed: Mapping[str, str] | None = None,
 ) -> Path:
     """Write the report of these records, and of their stores' studies, and return its page."""
     scopes = scopes_of(collection)
+    give_titles(scopes, renamed or {})
     chosen = (selection or Selection()).of(scopes)
     studies = read_studies(collection)  # Before the warnings, which name the damaged files.
     saved = list(gallery.saved_images(chosen, collection.stores))
@@ -59,6 +64,7 @@ def write_report(
         profiles.section(scopes),
         classes.section(scopes),
         diversity.section(scopes),
+        diversity.transfer_section(scopes),
         cost.section(scopes),
         gallery.section(scopes, collection.stores, len(saved)),
     ]
@@ -75,7 +81,14 @@ def write_report(
     for image in saved:
         output.add_picture(image.name, image.png)
     shown = _chosen_records(collection, chosen) if selection else collection
-    add_sections(output, sections, shown, chosen, record_details(scopes, collection))
+    whole = {scope.slug: scope for scope in scopes}
+    for scope in chosen:
+        for series in scope.series:
+            output.add(summary_file(scope, series), model_summary(whole[scope.slug], series))
+    words = ["bench", "report", *(w for s in collection.stores for w in ("--out", str(s.root)))]
+    words += [w for old, new in (renamed or {}).items() for w in ("--rename", f"{old}={new}")]
+    details = record_details(scopes, collection)
+    add_sections(output, sections, shown, chosen, details, shlex.join(words))
     return output.save(tell) / "index.html"
 
 
@@ -85,6 +98,7 @@ def add_sections(
     shown: Collection,
     scopes: Sequence[Scope] = (),
     records: Mapping[str, object] | None = None,
+    command: str = "bench report",
 ) -> None:
     """Add their files, and the page. `records` are what the page shows behind its numbers."""
     sections = [
@@ -98,10 +112,8 @@ def add_sections(
         ("matrices.csv", MATRIX_COLUMNS, matrix_rows(shown)),
     ):
         output.add(name, spreadsheet.sheet(columns, (row.values() for row in rows)))
-    files = list(output.files)
-    output.add(
-        "index.html", page(TITLE, subtitle, sections, scopes, records or {}, shown.stores, files)
-    )
+    files = [name for name in output.files if "/" not in name]
+    output.add("index.html", page(TITLE, subtitle, sections, scopes, records or {}, command, files))
     for section in sections:
         _add_section(output, section)
 

@@ -72,6 +72,9 @@ def report(
     dataset: Annotated[list[str] | None, _only("A,B", "datasets")] = None,
     attack: Annotated[list[str] | None, _only("A,B", "attacks and suites")] = None,
     eps: Annotated[list[str] | None, _only("0.01,8/255", "budgets")] = None,
+    rename: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Show a model under another name.")
+    ] = None,
     to: Annotated[
         Path | None, Option(metavar="DIR", help="Where to write; <out>/report by default.")
     ] = None,
@@ -80,7 +83,8 @@ def report(
     from bench.store.reading import selection_of, write_chosen
 
     selection = selection_of(defense, dataset, attack, eps)
-    print(f"Report: {write_chosen(out or DEFAULT_STORE, selection, to, _tell)}")
+    names = dict(pair.partition("=")[::2] for pair in rename or ())
+    print(f"Report: {write_chosen(out or DEFAULT_STORE, selection, to, _tell, names)}")
 
 
 def show_store(out: Out = DEFAULT_STORE) -> None:

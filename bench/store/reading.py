@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,6 +51,7 @@ def report(
     dataset: str | Sequence[str] = (),
     attack: str | Sequence[str] = (),
     eps: float | str | Sequence[float | str] = (),
+    rename: Mapping[str, str] | None = None,
     to: str | Path | None = None,
 ) -> Path:
     """Write the report, as `bench report` does, and return its page.
@@ -62,9 +63,10 @@ def report(
         dataset: Show only these, in this order.
         attack: Show only these attacks and suites, beside clean accuracy.
         eps: Show only these budgets.
+        rename: New names, by a model's name in the page's address or by its defense.
         to: The folder to write. A choice needs one; the whole report goes into the first store.
     """
-    return write_chosen(out, selection_of(defense, dataset, attack, eps), to)
+    return write_chosen(out, selection_of(defense, dataset, attack, eps), to, rename=rename)
 
 
 def selection_of(defense: object, dataset: object, attack: object, eps: object) -> "Selection":
@@ -93,16 +95,19 @@ def write_chosen(
     selection: "Selection",
     to: str | Path | None,
     tell: Callable[[str], None] = warnings.warn,
+    rename: Mapping[str, str] | None = None,
 ) -> Path:
     from reports.analysis.selection import SelectionError
     from reports.build import write_report
 
+    for old in (old for old, new in (rename or {}).items() if not new.strip()):
+        raise InputError(f"--rename takes OLD=NEW, and {old} has no new name.")
     if selection and to is None:
         raise InputError("Give a folder with --to, so that the store's own report stays whole.")
     collection = read_stores(out, tell)
     folder = collection.stores[0].report if to is None else Path(to).expanduser()
     try:
-        return write_report(collection, folder, tell, selection)
+        return write_report(collection, folder, tell, selection, rename)
     except SelectionError as error:
         raise InputError(str(error)) from error
     except (NotADirectoryError, FileExistsError) as error:

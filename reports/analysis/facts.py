@@ -6,14 +6,22 @@ from collections.abc import Sequence
 from reports.records import Model
 from reports.text import counted, flattened
 
+EPOCHS, FINE_TUNED = "train.epochs", "fine-tuned"
+ESSENTIAL = ("arch", "members", "rule", "preset", FINE_TUNED, EPOCHS)
+"""The keys of the facts that a name always has, where they are not the usual ones."""
+
 
 def model_facts(model: Model) -> dict[str, str]:
-    return _build(model) | without_prefix(flattened(model.changed), model.defense)
+    changed = without_prefix(flattened(model.changed), model.defense)
+    if EPOCHS in changed and model.training:
+        changed[EPOCHS] = counted(model.training.epochs, "epoch")
+    start = {FINE_TUNED: FINE_TUNED} if changed.pop("init", None) else {}
+    return _build(model) | start | changed
 
 
 def usual_facts(models: Sequence[Model]) -> dict[str, str]:
-    """Those that are said once, and left out of names: how most of the models are built, and the
-    settings that all of them change."""
+    """The facts that a note says once, so that names leave them out: how most of the models are
+    built, and the settings that all of them change."""
     usual = {}
     for key in dict.fromkeys(key for model in models for key in _build(model)):
         counts = Counter(facts[key] for facts in map(_build, models) if key in facts)
@@ -25,9 +33,10 @@ def usual_facts(models: Sequence[Model]) -> dict[str, str]:
 
 
 def hidden_model_facts(model: Model) -> dict[str, str]:
-    """Those that are worth showing only if the others leave two names the same."""
+    """The facts that are shown only where two names would otherwise be the same."""
     recipe = flattened(model.training.recipe) if model.training else {}
-    return {"defense": model.defense} | flattened(model.settings) | recipe
+    start = flattened({key: value for key, value in model.changed.items() if key == "init"})
+    return {"defense": model.defense} | flattened(model.settings) | recipe | start
 
 
 def setting_fact(model: Model, key: str) -> str | None:

@@ -7,12 +7,13 @@ set of settings on the same images.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from reports.analysis.checks import BestKnown, CrossCheck
 from reports.analysis.facts import (
+    ESSENTIAL,
     hidden_model_facts,
     model_facts,
     setting_fact,
@@ -27,7 +28,7 @@ from reports.records.sealed import digest
 from reports.text import (
     NORMS,
     budget,
-    differing,
+    counted,
     file_names,
     flattened,
     natural,
@@ -44,6 +45,7 @@ ATTACK_ORDER = (
 )
 SUITE_ORDER = ("standard", "fast", "triage")
 EXTERNAL, OTHER_NETWORKS = "external", "other networks"
+MOST_SETTINGS_IN_A_NAME, LONGEST_SETTING = 2, 24
 
 
 @dataclass(eq=False)
@@ -56,8 +58,9 @@ class Series:
     """What tells it from the others of its scope."""
     key: str = ""
     """Its name in the page's address, and for `bench report --defense`."""
-    short_name: str = ""
-    """For a sentence: its label alone, if no other series has it."""
+    title: str = ""
+    """Its name in the report, once `give_titles` has run."""
+    is_renamed: bool = False
     parent: "Series | None" = None
     """For a variant: its defense as it comes."""
 
@@ -67,7 +70,7 @@ class Series:
 
     @property
     def name(self) -> str:
-        return f"{self.label} ({self.detail})" if self.detail else self.label
+        return self.title or ", ".join(filter(None, [self.label, self.detail]))
 
 
 @dataclass(eq=False)
@@ -162,16 +165,14 @@ def scopes_of(collection: Collection) -> list[Scope]:
     """Test data before validation data, and then whichever has the most models."""
     by_data = grouped(collection.models.values(), lambda m: (m.data.fingerprint, m.data.split))
     names = {key: one_line(min(m.data.name for m in models)) for key, models in by_data.items()}
-    namesakes = Counter((name, split) for (_, split), name in names.items())
+    remarks = _namesake_data({key: (names[key], models) for key, models in by_data.items()})
     parts = []
-    for (fingerprint, split), models in by_data.items():
-        name = shown = names[fingerprint, split]
-        if namesakes[name, split] > 1:
-            shown = f"{name} [{fingerprint[:8]}]"
-        wish = name if split == "test" else f"{name}-val"
+    for key, models in by_data.items():
+        wish = names[key] if key[1] == "test" else f"{names[key]}-val"
         for network, alike in _by_network(models).items():
-            title = f"{shown} ({network})" if network else shown
-            parts.append((f"{wish} {network}", (fingerprint, split), one_line(title), alike))
+            detail = ", ".join(filter(None, [network, remarks.get(key)]))
+            title = f"{names[key]} ({detail})" if detail else names[key]
+            parts.append((f"{wish} {network}", key, one_line(title), alike))
     slugs = file_names([part[0] for part in parts], [part[1] for part in parts])
     check = CrossCheck(collection)
     scopes = [
@@ -179,6 +180,27 @@ def scopes_of(collection: Collection) -> list[Scope]:
         for slug, (*_, title, models) in zip(slugs, parts, strict=True)
     ]
     return sorted(scopes, key=lambda s: (s.data.split != "test", -len(s.series), s.slug))
+
+
+def _namesake_data(
+    datasets: Mapping[tuple[str, str], tuple[str, list[Model]]],
+) -> dict[tuple[str, str], str]:
+    """A few words for each dataset that shares its name and split. The official one needs none."""
+    remarks = {}
+    for keys in grouped(datasets, lambda key: (datasets[key][0], key[1])).values():
+        keys.sort(key=lambda key: min(model.provenance.created for model in datasets[key][1]))
+        data = [datasets[key][1][0].data for key in keys]
+        official = [each for each in data if each.official]
+        candidates = (
+            [counted(each.test_images, "test image") for each in data],
+            [counted(each.train_images, "training image") for each in data],
+            ["×".join(map(str, each.shape)) for each in data],
+            [f"version {number + 1}" for number in range(len(data))],
+        )
+        words = next(each for each in candidates if len(set(each)) == len(data))
+        if len(keys) > 1:
+            remarks |= {k: w for k, w, d in zip(keys, words, data, strict=True) if official != [d]}
+    return remarks
 
 
 def _by_network(models: list[Model]) -> dict[str, list[Model]]:
@@ -240,9 +262,10 @@ def series_of(models: Iterable[Model]) -> list[Series]:
         if len(families) > 1 and plain and plain[-1] in family:
             for each in family:
                 each.parent = None if each is plain[-1] else plain[-1]
-    _tell_apart(series, lambda each: hidden_model_facts(each.first))
-    _tell_apart(series, lambda each: {"revision": f"revision {each.first.revision[:6]}"})
-    _tell_apart(series, lambda each: {"series": f"series {each.first.series[:8]}"})
+    _disambiguate(series, lambda each: model_facts(each.first))
+    _disambiguate(series, lambda each: hidden_model_facts(each.first))
+    _number(series, "revision", lambda each: each.first.revision)
+    _number(series, "model", lambda each: each.first.series)
 
     def order(each: Series) -> tuple[object, ...]:
         family = _family(each)
@@ -251,9 +274,10 @@ def series_of(models: Iterable[Model]) -> list[Series]:
 
     series.sort(key=order)
     labels = Counter(each.label for each in series)
-    wishes = [s.label if s in plain or labels[s.label] == 1 else s.name for s in series]
+    labelled = [s for s in series if labels[s.label] == 1 and s.label != s.first.defense]
+    wishes = [s.label if s in plain or s in labelled else s.name for s in series]
     for each, key in zip(series, file_names(wishes, [s.name for s in series]), strict=True):
-        each.key, each.short_name = key, each.label if labels[each.label] == 1 else each.name
+        each.key = key
     # A defense as it comes goes before its variants, and so keeps its own style.
     styled = sorted(series, key=lambda each: each not in plain)
     for each, style in zip(styled, distinct([_family(s) for s in styled]), strict=True):
@@ -273,22 +297,37 @@ def _name_family(family: Sequence[Series], usual: dict[str, str]) -> list[Series
         each: {key: fact for key, fact in model_facts(each.first).items() if usual.get(key) != fact}
         for each in family
     }
-    swept = sorted({key for each in unnamed for key in own[each] if key in each.first.changed})
-    # The default is part of the sweep only if each setting is also varied alone.
-    with_default = all(any(list(own[each]) == [key] for each in unnamed) for key in swept)
+    essential = {s: [own[s][key] for key in ESSENTIAL if key in own[s]] for s in family}
+    settings = {}  # A label stands for its settings, so only the others show theirs.
+    for sweep in grouped(unnamed, lambda each: tuple(essential[each])).values():
+        changed = {s: {k: f for k, f in own[s].items() if k not in ESSENTIAL} for s in sweep}
+        settings |= _settings_in_names(changed, has_other_facts=bool(essential[sweep[0]]))
     for each in family:
-        facts = own[each]
-        if each in unnamed and (facts or with_default):  # Each member carries the swept values.
-            facts = {key: fact for key, fact in facts.items() if key not in swept}
-            facts |= {k: own[each].get(k) or setting_fact(each.first, k) or "" for k in swept}
-        else:  # A name stands for its defense's settings.
-            facts = {k: fact for k, fact in facts.items() if not k.startswith(f"{defense}.")}
+        facts = [*essential[each], *settings.get(each, [])]
         if len(family) > 1 and slug(defense) not in slug(each.label):
             each.label = f"{one_line(defense)}, {each.label}"
-        unsaid = (fact for fact in facts.values() if fact and fact not in each.label.split(", "))
+        unsaid = (fact for fact in facts if fact not in each.label.split(", "))
         each.detail = one_line(", ".join(unsaid))
     plain = [each for each in unnamed if not own[each]]
     return plain if len(plain) == 1 else []
+
+
+def _settings_in_names(
+    changed: Mapping[Series, dict[str, str]], *, has_other_facts: bool
+) -> dict[Series, list[str]]:
+    """In a sweep, each model carries the swept values. A long list of settings is left out."""
+    swept = sorted({key for own in changed.values() for key in own})
+    # The default is part of the sweep only if each setting is also varied alone.
+    with_default = all(any(list(own) == [key] for own in changed.values()) for key in swept)
+    shown = {}
+    for each, own in changed.items():
+        values = [own.get(key) or setting_fact(each.first, key) or "" for key in swept]
+        if len(values) > MOST_SETTINGS_IN_A_NAME or not (own or with_default):
+            values = list(own.values())
+        values = [value for value in values if 0 < len(value) <= LONGEST_SETTING]
+        is_too_many = len(values) > MOST_SETTINGS_IN_A_NAME and has_other_facts
+        shown[each] = [] if is_too_many else values[:MOST_SETTINGS_IN_A_NAME]
+    return shown
 
 
 def conditions_of(
@@ -312,12 +351,12 @@ def conditions_of(
         conditions.append(condition)
     conditions.sort(key=_condition_order)
     for rivals in grouped(conditions, lambda c: (c.threat, c.first.images)).values():
-        _tell_apart(rivals, lambda c: {"norm": NORMS.get(c.first.norm or "", "")})
-        _tell_apart(rivals, lambda c: flattened(c.first.settings))
-        _tell_apart(rivals, lambda c: {"revision": f"revision {c.first.revision[:6]}"})
-        _tell_apart(rivals, lambda c: {"sampling": f"{c.first.sampling} images"})
-        _tell_apart(rivals, lambda c: {"images": f"image set {digest(c.first.indices)[:6]}"})
-        _tell_apart(rivals, lambda c: {"eps": f"ε = {c.first.eps}"})
+        _disambiguate(rivals, lambda c: {"norm": NORMS.get(c.first.norm or "", "")})
+        _disambiguate(rivals, lambda c: flattened(c.first.settings))
+        _number(rivals, "revision", lambda c: c.first.revision)
+        _disambiguate(rivals, lambda c: {"sampling": f"{c.first.sampling} images"})
+        _number(rivals, "image set", lambda c: tuple(c.first.indices))
+        _disambiguate(rivals, lambda c: {"eps": f"ε = {c.first.eps}"})
     for sweep in grouped(conditions, lambda condition: _attack_key(condition.first)).values():
         for condition in sweep:
             condition.sweep = sweep
@@ -343,9 +382,27 @@ def _position(name: str, order: Sequence[str]) -> int:
 Named = TypeVar("Named", bound=Series | Condition)
 
 
-def _tell_apart(things: Sequence[Named], facts: Callable[[Named], dict[str, str]]) -> None:
-    """Add to the details of namesakes the facts in which they differ."""
+def _disambiguate(things: Sequence[Named], facts: Callable[[Named], dict[str, str]]) -> None:
+    """Add to the details of namesakes the fewest facts that tell them apart."""
     for rivals in grouped(things, lambda thing: thing.name).values():
-        if len(rivals) > 1:
-            for thing, extra in zip(rivals, differing([facts(t) for t in rivals]), strict=True):
-                thing.detail = one_line(", ".join(filter(None, [thing.detail, *extra])))
+        own = list(map(facts, rivals)) if len(rivals) > 1 else []
+        kinds = {key: len({each.get(key) for each in own}) for one in own for key in one}
+        if max(kinds.values(), default=1) > 1:
+            key = max(kinds, key=kinds.__getitem__)
+            for thing, each in zip(rivals, own, strict=True):
+                _add_detail(thing, each.get(key, ""))
+            for alike in grouped(rivals, lambda thing: facts(thing).get(key)).values():  # noqa: B023
+                _disambiguate(alike, facts)
+
+
+def _number(things: Sequence[Named], noun: str, identity: Callable[[Named], Hashable]) -> None:
+    """Number namesakes that differ in nothing that has a name, from the oldest on."""
+    for rivals in grouped(things, lambda thing: thing.name).values():
+        kinds = grouped(sorted(rivals, key=lambda thing: thing.first.provenance.created), identity)
+        for number, alike in enumerate(kinds.values() if len(kinds) > 1 else (), start=1):
+            for thing in alike:
+                _add_detail(thing, f"{noun} {number}")
+
+
+def _add_detail(thing: Series | Condition, fact: str) -> None:
+    thing.detail = one_line(", ".join(filter(None, [thing.detail, fact])))

@@ -3,25 +3,22 @@ reader's choice of them."""
 
 import base64
 import math
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from importlib import resources
 from typing import Any
 
-import jinja2
-
 from reports.analysis.grouping import Scope, under_their_defense
 from reports.formats import latex, tex_text
+from reports.formats.model_summary import summary_file, templates
 from reports.model.figure import Figure, Mosaic, png, sheets, tiled
 from reports.model.section import PAPER, Section
 from reports.model.table import Cell, Evidence, Footnote, Table
 from reports.records import MeasurementRecord, Model, Result, StoredFinding
 from reports.records.collection import Collection
-from reports.records.layout import Layout
 from reports.sections.cells import about_attack, about_condition
-from reports.text import assignments, budget, one_line
+from reports.text import assignments, budget, counted, one_line
 
 LARGEST_PICTURE = 128
 SCRIPTS = ("choice", "tables", "figures", "exports", "page")
@@ -33,7 +30,7 @@ def page(
     sections: Sequence[Section],
     scopes: Sequence[Scope],
     records: Mapping[str, object],
-    stores: Sequence[Layout],
+    command: str,
     files: Sequence[str],
 ) -> str:
     """`files` are those beside the page that belong to the whole report."""
@@ -47,9 +44,7 @@ def page(
             for each in footnotes
         ],
         "records": {id_: record for id_, record in records.items() if id_ in used},
-        "command": shlex.join(
-            ["bench", "report", *(w for s in stores for w in ("--out", str(s.root)))]
-        ),
+        "command": command,
         "files": files,
         "paperView": PAPER,
     }
@@ -60,13 +55,9 @@ def page(
         "shrink": latex.SHRINK,
         "notes": f"{latex.NOTE_BOX}{{{latex.NOTE_STYLE}",
     }
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("reports"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     folder = resources.files("reports") / "templates"
     script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in SCRIPTS)
-    template = environment.get_template("page.html")
+    template = templates().get_template("page.html")
     return template.render(title=title, subtitle=subtitle, data=data, script=script)
 
 
@@ -133,15 +124,17 @@ def _choices(scope: Scope) -> dict[str, object]:
     return {
         "key": scope.slug,
         "name": scope.name + (", validation split" if scope.data.split == "val" else ""),
+        "models": counted(len(scope.series), "model"),
         "defense": [
             {"key": s.key, "name": s.name, "style": s.style, "variant": s.parent in scope.series}
-            | {"leads": s in leaders}
+            | {"leads": s in leaders, "summary": summary_file(scope, s)}
             for s in under_their_defense(scope.series, scope.series)
         ],
         "attack": [{"key": name} for name in dict.fromkeys(n for a in abouts for n in a.attack)],
         "eps": [{"key": name} for name in sorted(budgets, key=budgets.__getitem__)],
         "ranking": [
             {"key": key, "name": f"{c.detail}, {c.threat}, {c.first.images:,} images"}
+            | {"models": counted(len(c.results), "model")}
             for c, key in scope.rankings.items()
         ],
     }

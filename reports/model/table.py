@@ -66,6 +66,8 @@ class Cell:
     error: float | None = None
     digits: int = 1
     bold: bool = False
+    italic: bool = False
+    """A published number, which we did not measure."""
     footnotes: tuple[Footnote, ...] = ()
     interval: tuple[float, float] | None = None
     """In percent. A cell with an interval and no value shows the interval."""

@@ -29,7 +29,7 @@ SEEDS_NOTE = "Means over seeds, ± their standard error."
 
 def data_footnotes(data: Data) -> tuple[Footnote, ...]:
     counts = f"{data.train_images:,} training and {data.test_images:,} test images"
-    meaning = f"not an official split ({counts}), so not comparable with published figures."
+    meaning = f"not an official split ({counts}), so not comparable with published results."
     unofficial = () if data.official else (Footnote("‡", "unofficial data", meaning),)
     return unofficial + ((VALIDATION,) if data.split == "val" else ())
 
@@ -102,7 +102,7 @@ def best_known_cell(condition: Condition, series: Series) -> Cell:
     images = counted(broken_by.total(), "image")
     over = f" over {len(seeds)} seeds" if len(seeds) > 1 else ""
     note = (
-        f"The suite's figure, less {images}{over} that other attacks broke: "
+        f"The suite's accuracy, less {images}{over} that other attacks broke: "
         f"{', '.join(f'{name} {count}' for name, count in counts)}."
     )
     evidence = Evidence((*ids, *others), note=note)
@@ -146,7 +146,7 @@ def about_condition(condition: Condition) -> About:
 
 
 def series_cell(series: Series) -> Cell:
-    return Cell(series.label, series.detail, style=series.style, about=about_series(series))
+    return Cell(series.name, style=series.style, about=about_series(series))
 
 
 def count_cell(count: int) -> Cell:

@@ -36,8 +36,12 @@ def section(scopes: Sequence[Scope]) -> Section:
         "Diverse members have input gradients that point in different directions, and are not "
         "fooled by each other's adversarial images. That alone does not make an ensemble robust."
     )
-    items = [make(scope) for scope in scopes for make in (_members_table, transfer_figure)]
-    return Section("members", "Members", intro, items)
+    return Section("members", "Members", intro, list(map(_members_table, scopes)))
+
+
+def transfer_section(scopes: Sequence[Scope]) -> Section:
+    intro = "How often an image that was made to fool one member fools another."
+    return Section("transfer-matrix", "Transfer matrix", intro, list(map(transfer_figure, scopes)))
 
 
 def _members_table(scope: Scope) -> Table:
@@ -79,7 +83,8 @@ def transfer_figure(scope: Scope) -> Figure:
     return scope_figure(
         scope,
         "transfer",
-        f"Accuracy (%) of each member under PGD on another, on {scope.name}{common}.",
+        f"The transfer matrix on {scope.name}{common}: the accuracy (%) of each member under PGD "
+        "on another.",
         [
             heat_map(series.name if common else f"{series.name}: {protocol}", series, seeds)
             for series, protocol, seeds in maps

@@ -62,9 +62,12 @@ def headline_table(scope: Scope) -> Table:
 
 
 def _protocol(profile: Profile, scope: Scope) -> str:
-    revisions = {other.revision for other in scope.all_profiles if other.method == profile.method}
+    alike = (other for other in scope.all_profiles if other.method == profile.method)
+    revisions = list(
+        grouped(sorted(alike, key=lambda p: p.provenance.created), lambda p: p.revision)
+    )
     facts = [_threat(profile.eps, profile.norm), counted(profile.images, "image")]
-    facts += [f"revision {profile.revision[:6] or 1}"] if len(revisions) > 1 else []
+    facts += [f"revision {revisions.index(profile.revision) + 1}"] if len(revisions) > 1 else []
     return ", ".join(filter(None, [*facts, *flattened(profile.settings).values()]))
 
 

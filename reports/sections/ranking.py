@@ -23,6 +23,7 @@ from reports.sections.cells import (
     series_cell,
     series_curve,
 )
+from reports.sections.published import published_table
 from reports.sections.terms import in_levels, terms_table
 from reports.text import budget, counted
 
@@ -45,7 +46,9 @@ def section(scopes: Sequence[Scope]) -> Section:
     for scope in scopes:
         if scope.rankings:
             items += [*ranking_tables(scope), *_tradeoff_figures(scope)]
-            items += [_pairs_table(scope, condition) for condition in scope.rankings]
+            for condition in scope.rankings:
+                beside = published_table(scope, condition), _pairs_table(scope, condition)
+                items += [_of_ranking(table, scope, condition) for table in beside]
             items.append(terms_table(scope))
     return Section("ranking", "Ranking", "", items, view=BEST, otherwise=NOTHING)
 
@@ -89,10 +92,8 @@ def _ranking_table(scope: Scope, condition: Condition, brief: bool) -> Table:
     )
     table = scope_table(scope, "ranking", caption, list(map(Cell, columns)), rows, notes)
     return replace(
-        table,
-        name=f"{table.name}-{scope.rankings[condition]}",
+        _of_ranking(table, scope, condition),
         row_headers=2,
-        about=replace(_about(scope, condition), dataset=(scope.slug,)),
         ranking=Ranking(_verdict(scope, condition, heads, gaps)),
         lists=[] if brief else _left_out(scope, condition),
         if_filtered=(
@@ -110,10 +111,10 @@ def _left_out(scope: Scope, condition: Condition) -> list[Cell]:
     def reason(series: Series) -> str:
         met = [other for other in scope.rankings if series in other.results]
         same_budget = [other for other in met if other.threat == condition.threat]
-        if any(other.detail == condition.detail for other in same_budget):
-            return f"they met {condition.detail} on other images"
+        if any(other.first.suite == condition.first.suite for other in same_budget):
+            return f"they met {condition.first.suite} on other images or with other settings"
         if same_budget:
-            return f"they met {' or '.join(dict.fromkeys(c.detail for c in same_budget))} instead"
+            return f"they met {same_budget[0].detail} instead"
         return f"they have no worst case at {condition.threat}"
 
     missing = (series for series in scope.series if series not in condition.results)
@@ -140,13 +141,12 @@ def _pairs_table(scope: Scope, condition: Condition) -> Table:
     )
     columns = [Cell("Ahead"), Cell("Behind"), Cell("Gap")]
     table = scope_table(scope, "pairs", caption, columns, rows, [GAP_NOTE])
-    return replace(
-        table,
-        name=f"{table.name}-{scope.rankings[condition]}",
-        row_headers=2,
-        folded=True,
-        about=replace(_about(scope, condition), dataset=(scope.slug,)),
-    )
+    return replace(table, row_headers=2, folded=True)
+
+
+def _of_ranking(table: Table, scope: Scope, condition: Condition) -> Table:
+    about = replace(_about(scope, condition), dataset=(scope.slug,))
+    return replace(table, name=f"{table.name}-{scope.rankings[condition]}", about=about)
 
 
 def _about(scope: Scope, condition: Condition) -> About:
@@ -178,7 +178,7 @@ def _verdict(
         return ""
     top = condition.ranked()[0]
     rivals = [*heads[1:2], *[top] * (condition.accuracy(top) > condition.accuracy(heads[0]))]
-    against = (_against(rival.short_name, gaps[rival]) for rival in rivals)
+    against = (_against(rival.name, gaps[rival]) for rival in rivals)
     return " ".join([_lead(scope, condition, heads[0]), *against])
 
 
@@ -201,7 +201,7 @@ def _lead(scope: Scope, condition: Condition, series: Series) -> str:
     levels = "" if first.norm == "l2" or "/" in budget(eps) else f" ({in_levels(eps)})"
     images = "held-out training images" if scope.data.split == "val" else "images"
     text = (
-        f"On {first.images:,} {images} of {scope.name}, {series.short_name} keeps {worst.main}% "
+        f"On {first.images:,} {images} of {scope.name}, {series.name} keeps {worst.main}% "
         f"under attack at {condition.threat}{levels}, and gets {clean.main}% clean."
     )
     if (known := best_known_cell(condition, series)).number:

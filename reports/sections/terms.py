@@ -52,9 +52,8 @@ def terms_table(scope: Scope) -> Table:
             terms.append((term, meaning, About(ranking=tuple(scope.rankings[c] for c in alike))))
     terms += [(term, meaning, About()) for term, meaning in NUMBERS.items()]
     for defense, series in grouped(scope.series, lambda each: each.first.defense).items():
-        names = (
-            "; ".join(dict.fromkeys(s.label for s in series)) if defense == EXTERNAL else defense
-        )
+        own = (s.name if defense == EXTERNAL else s.name.partition(", ")[0] for s in series)
+        names = "; ".join(dict.fromkeys(own))
         ranked_in = (n for c, n in scope.rankings.items() if c.results.keys() & series)
         about = About(defense=tuple(each.key for each in series), ranking=tuple(ranked_in))
         if about.ranking:

@@ -88,11 +88,15 @@ function paperView() {
   const quoted = (word) => (/^[\w,./:+-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
   const by = { ...choice, defense: shownDefenses() };
   const chosen = ["dataset", ...Object.keys(FILTERS)].filter((kind) => by[kind].join());
+  const models = dataset.defense.filter(({ key }) => isChosen({ defense: [key] }, by));
   const flags = chosen.map((kind) => `--${kind} ${quoted(by[kind].join())}`);
   return [
     make("p", {}, "This command writes what is chosen above, in that order, as LaTeX tables and PDF figures. For one table, use the links under it."),
     commandView([report.command, ...flags, "--to paper"].join(" ")),
     make("p", {}, "In your paper, load ", make("code", {}, "booktabs"), " and ", make("code", {}, "graphicx"), ", copy the files beside it, and ", make("code", {}, "\\input"), " one by its name."),
     oneStop(make("p", { class: "files" }, "The whole report: ", report.files.map((href) => make("a", { href }, href)))),
+    make("h3", {}, "One page for a reviewer"),
+    make("p", {}, "Each of these files sums up one model, needs no other file, and prints on one page."),
+    oneStop(make("p", { class: "files" }, models.map(({ name, summary }) => make("a", { href: summary }, name)))),
   ];
 }

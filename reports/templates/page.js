@@ -15,7 +15,7 @@ function choose(changes) {
 function select(label, kind, options, chosen) {
   // A key may name another model on another dataset.
   const onchange = ({ target }) => choose({ [kind]: [target.value], ...(kind === "dataset" && { defense: [] }) });
-  const entries = options.map(({ key, name }) => make("option", { value: key, selected: key === chosen }, name));
+  const entries = options.map(({ key, name, models }) => make("option", { value: key, selected: key === chosen }, `${name}: ${models}`));
   return make("label", {}, `${label} `, make("select", { id: kind, onchange }, entries));
 }
 
@@ -33,13 +33,47 @@ function buildFilters() {
   const clear = button("Show all", () => choose({ defense: [], attack: [], eps: [], variants: null }), { id: "clear" });
   const plain = button("Hide variants", () => choose({ variants: "hidden" }), { id: "plain" });
   const datasets = report.datasets.length > 0 && select("Dataset", "dataset", report.datasets, dataset.key);
-  filters.replaceChildren(...[datasets, ...Object.keys(FILTERS).map(menu), plain, clear].filter(Boolean));
+  filters.replaceChildren(...[datasets, ...Object.keys(FILTERS).map(menu), plain, clear, searchView()].filter(Boolean));
   filters.dataset.of = dataset.key;
+}
+
+// The browser's own search sees only the open view. This one finds models, tables and figures anywhere.
+function searchView() {
+  const hits = make("div", { class: "hits" });
+  const oninput = ({ target }) => {
+    const plain = (text) => text.toLowerCase().replaceAll("-", "");
+    const words = plain(target.value).split(/\s+/).filter(Boolean);
+    const found = words.length ? searchable().filter(({ text }) => words.every((word) => plain(text).includes(word))) : [];
+    const link = ({ text, to, id }) =>
+      button(text, () => {
+        target.value = "";
+        hits.replaceChildren();
+        unfolded.add(id);
+        choose({ defense: [], attack: [], eps: [], ranking: [], variants: null, ...to });
+        document.getElementById(id)?.scrollIntoView();
+      });
+    hits.replaceChildren(...found.slice(0, 12).map(link), ...(words.length && !found.length ? ["Nothing matches."] : []));
+  };
+  return make("search", {}, make("input", { type: "search", id: "search", placeholder: "Search", "aria-label": "Search", oninput }), hits);
+}
+
+function searchable() {
+  const items = report.sections.flatMap((section) =>
+    section.items.map(({ about = {}, caption, name, rows }) => ({
+      text: `${section.title}: ${caption}`,
+      id: `${rows ? "table" : "figure"}-${name}`,
+      to: { view: keyOf(viewOf(section)), dataset: about.dataset?.slice(0, 1) ?? choice.dataset, ranking: about.ranking },
+    })),
+  );
+  const models = report.datasets.flatMap(({ key, name, defense }) =>
+    defense.map((model) => ({ text: `${model.name}, on ${name}`, to: { view: null, dataset: [key], defense: [model.key] } })),
+  );
+  return [...items, ...models];
 }
 
 function updateFilters() {
   if (filters.dataset.of !== dataset.key) buildFilters();
-  for (const box of filters.querySelectorAll("input")) box.checked = choice[box.name].includes(box.value);
+  for (const box of filters.querySelectorAll("[type=checkbox]")) box.checked = choice[box.name].includes(box.value);
   for (const menu of filters.querySelectorAll("details")) {
     const chosen = choice[menu.id].map((key) => dataset[menu.id].find((each) => each.key === key).name ?? key);
     menu.querySelector("b").textContent = chosen.length > 2 ? `${chosen.length} of ${dataset[menu.id].length}` : chosen.join("; ") || (menu.id === "defense" && choice.variants ? "no variants" : "all");

@@ -136,7 +136,7 @@ function grid(table, part, layout) {
 
 // `room` keeps the digits in line where other numbers of the column have more after them.
 function content(cell, open, room = {}) {
-  const main = cell.bold ? [make("b", {}, cell.text)] : unbroken(cell.text);
+  const main = cell.bold ? [make("b", {}, cell.text)] : cell.italic ? [make("em", {}, cell.text)] : unbroken(cell.text);
   const names = footnotesOf(cell).map((mark) => mark.name).join(", ");
   const signs = (names || (room.signs && cell.number)) && make("sup", { title: names, style: `min-width:${room.signs ?? 0}ch` }, signsOf(cell));
   if (cell.style) main.unshift(make("span", { class: "word" }, swatch(cell.style), main[0].length > 19 ? "" : main.shift()));

@@ -58,11 +58,11 @@ def test_csv_has_plain_numbers_and_no_formula(report):
         for row in read_csv(report / "results.csv")
         if (row["label"], row["attack"], row["eps"]) == ("fdt-hybrid", "worst-case", "0.01")
     ]
-    assert float(rows["fdt-hybrid"]["Worst case"]) == pytest.approx(np.mean(seeds))
-    assert float(rows["fdt-hybrid"]["Worst case standard error"]) == pytest.approx(
+    assert float(rows["FDT-hybrid"]["Worst case"]) == pytest.approx(np.mean(seeds))
+    assert float(rows["FDT-hybrid"]["Worst case standard error"]) == pytest.approx(
         np.ptp(seeds) / 2
     )
-    assert float(rows["vanilla"]["Gap to first"]) < 0
+    assert float(rows["Vanilla"]["Gap to first"]) < 0
     assert "shortened attack in Worst case" in rows[f"'{AWKWARD}"]["Caveats"]
     for path in report.glob("*.csv"):
         assert not re.search(r'(^|,)"?=', path.read_text(encoding="utf-8"), re.MULTILINE)

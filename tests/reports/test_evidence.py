@@ -64,7 +64,7 @@ def test_a_choice_is_written_in_the_order_given(cli, store, tmp_path):
     cli(f"report {flags} --out {store} --to paper")
     with (tmp_path / "paper" / "accuracy-svhn.csv").open(encoding="utf-8") as file:
         header, *rows = csv.reader(file)
-    assert header[3:-1] == ["fdt-hybrid", "dverge", "pgd-at"]
+    assert header[3:-1] == ["FDT-hybrid", "DVERGE", "PGD-AT"]
     assert [row[:2] for row in rows if row[0] not in ("best known (fast-v1)", "seeds")] == [
         ["clean", ""],
         ["worst-case (fast-v1)", "0.02"],
@@ -72,15 +72,27 @@ def test_a_choice_is_written_in_the_order_given(cli, store, tmp_path):
     ]
     texts = "".join(path.read_text("utf-8") for path in (tmp_path / "paper").glob("*.tex"))
     texts += (tmp_path / "paper" / "results.csv").read_text("utf-8")
-    assert not re.search("vanilla|cifar10", texts)
+    assert not re.search("(?i)vanilla|cifar-?10", texts)
     assert not (store / "report").exists()
+
+
+def test_renaming_changes_names_everywhere_and_no_number(cli, store, tmp_path):
+    cli(f"report --out {store}")
+    cli(f"report --out {store} --rename fdt-hybrid=Ours --rename 'dverge=D, ε=0.07' --to paper")
+    before, after = (
+        (folder / "accuracy-svhn.md").read_text("utf-8")
+        for folder in (store / "report", tmp_path / "paper")
+    )
+    assert "| Ours, no allocation |" in after
+    assert after == before.replace("FDT-hybrid", "Ours").replace("DVERGE", "D, ε=0.07")
+    assert "--rename fdt-hybrid=Ours" in page_data(tmp_path / "paper" / "index.html")["command"]
 
 
 @pytest.mark.parametrize("name", ["no allocation", "fdt-hybrid-no-allocation"])
 def test_a_variant_is_chosen_by_its_label_or_its_key(store, tmp_path, name):
     page = bench.report(store, defense=name, to=tmp_path / "paper")
     (dataset,) = page_data(page)["datasets"]
-    assert [each["name"] for each in dataset["defense"]] == ["fdt-hybrid, no allocation"]
+    assert [each["name"] for each in dataset["defense"]] == ["FDT-hybrid, no allocation"]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +105,9 @@ def test_a_variant_is_chosen_by_its_label_or_its_key(store, tmp_path, name):
         ({"eps": "big"}, "--eps takes numbers"),
         ({"defense": " "}, "--defense: it is empty"),
         ({"defense": "dverge", "to": None}, "Give a folder with --to"),
+        ({"rename": {"dverg": "x"}}, "There is no dverg to rename. The records have: dverge, "),
+        ({"rename": {"dverge": " "}}, "dverge has no new name"),
+        ({"rename": {"dverge": "PGD-AT"}}, "would be called PGD-AT"),
         ({"to": __file__, "defense": "dverge"}, "--to takes a folder"),
     ],
     ids=str,

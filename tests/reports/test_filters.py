@@ -70,8 +70,8 @@ def test_every_number_of_a_filtered_report_is_that_of_the_whole(store, tmp_path)
 def test_choosing_a_defense_keeps_all_of_its_tries(store, tmp_path):
     folder = bench.report(store, defense="trades,n-fgsm", to=tmp_path / "paper").parent
     tries, beaten = ((folder / f"frontier-{n}.md").read_text("utf-8") for n in ("tries", "beaten"))
-    assert (tries.count("| trades |"), tries.count("| n-fgsm |")) == (3, 2)
-    assert (beaten.count("| n-fgsm |"), "dverge" in tries) == (1, False)
+    assert (tries.count("| TRADES |"), tries.count("| N-FGSM |")) == (3, 2)
+    assert (beaten.count("| N-FGSM |"), "DVERGE" in tries) == (1, False)
 
 
 def test_a_label_on_one_try_moves_no_number(store, tmp_path):

@@ -15,8 +15,8 @@ from tests.reports.factory import AWKWARD, FLAG, FOREIGN, collect, frontier_stor
 
 RANKING_NAME = "ranking-svhn-val-linf-0-01-fast-v1"
 RANKING, ACCURACY = f"#table-{RANKING_NAME}", "#table-accuracy-svhn-val"
-MINE, VARIANT = "a-b-i-50-i", "fdt-hybrid, no allocation"
-RANKED = ["fdt-hybrid", VARIANT, AWKWARD, FOREIGN, "vanilla"]
+MINE, VARIANT = "a-b-i-50-i", "FDT-hybrid, no allocation"
+RANKED = ["FDT-hybrid", VARIANT, AWKWARD, FOREIGN, "Vanilla"]
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +89,9 @@ def values(text):
 
 
 def test_the_first_screen_has_one_datasets_answer_and_explains_its_terms(page):
-    assert "fdt-hybrid keeps" in page.locator(".verdict").inner_text()
+    assert "FDT-hybrid keeps" in page.locator(".verdict").inner_text()
     assert column(page, RANKING, 2) == RANKED
-    assert page.locator("main table:visible").count() == page.locator("main .plot").count() == 1
+    assert page.locator(".verdict").count() == page.locator("main .plot").count() == 1
     assert page.locator(".plot").bounding_box()["y"] < 400
     assert all(t in page.locator(".terms").inner_text() for t in ("2.55/255", "MORA", "plug-in"))
     page.get_by_label("Ranked by").select_option("linf-0-02-fast-v1")
@@ -117,17 +117,17 @@ def test_every_view_shows_labels_as_text_and_links_to_files_that_exist(page, rep
 
 def test_the_filter_is_in_the_address_and_tables_and_figures_follow(page):
     page.locator("#defense summary").click()
-    for name in ("vanilla", AWKWARD):
+    for name in ("Vanilla", AWKWARD):
         page.locator("#defense").get_by_label(name).check()
         settle(page)
     assert page.url.endswith(f"defense=vanilla,{MINE}")
     page.reload()
     assert (column(page, RANKING, 1), column(page, RANKING, 2)) == (["2", "4"], RANKED[2::2])
-    assert "fdt-hybrid keeps" in page.locator(".verdict").inner_text()
+    assert "FDT-hybrid keeps" in page.locator(".verdict").inner_text()
     assert page.locator(".plot g[data-series]").count() == 2
 
     visit(page, f"view=can-i-trust-it&defense=vanilla,{MINE}&attack=pgd,bim&eps=0.02")
-    assert page.locator(f"{ACCURACY} thead th").all_text_contents()[3:] == ["vanilla", AWKWARD]
+    assert page.locator(f"{ACCURACY} thead th").all_text_contents()[3:] == ["Vanilla", AWKWARD]
     assert column(page, ACCURACY, 1)[:3] == ["clean", "bim", "pgd"]
     assert set(column(page, ACCURACY, 2)) == {"", "0.02"}
     visit(page, "view=curves&defense=vanilla&attack=pgd&eps=0.02")
@@ -168,7 +168,7 @@ def test_exported_latex_compiles_and_is_in_the_order_shown(page, compiled, tmp_p
         encoding="ascii",
     )
     text = compiled(tmp_path, bibliography=False)
-    assert text.index("vanilla") < text.index(AWKWARD) < text.index("fdt-hybrid")
+    assert text.index("Vanilla") < text.index(AWKWARD) < text.index("FDT-hybrid")
     assert "ller" not in text
 
 
@@ -236,7 +236,7 @@ def test_sorting_goes_down_then_up_then_back(page):
     page.keyboard.press("Enter")
     assert column(page, RANKING, 2) == RANKED
     page.locator(RANKING).get_by_role("button", name="Defense").click()
-    assert column(page, RANKING, 2) == [AWKWARD, "fdt-hybrid", VARIANT, FOREIGN, "vanilla"]
+    assert column(page, RANKING, 2) == [AWKWARD, "FDT-hybrid", VARIANT, FOREIGN, "Vanilla"]
 
 
 def test_a_number_opens_the_records_of_all_its_seeds_and_the_whole_command(page):
@@ -247,7 +247,7 @@ def test_a_number_opens_the_records_of_all_its_seeds_and_the_whole_command(page)
         )
         number.first.click()
         titles = [title.rpartition(":") for title in page.locator("dialog h3").all_inner_texts()]
-        assert [title[0] for title in titles] == [f"fdt-hybrid, {attack}, seed {n}" for n in (0, 1)]
+        assert [title[0] for title in titles] == [f"FDT-hybrid, {attack}, seed {n}" for n in (0, 1)]
         mean = sum(float(title[2]) for title in titles) / 2
         assert float(number.first.inner_text()) == pytest.approx(mean, abs=0.051)
         page.get_by_role("button", name="Copy").first.click()
@@ -259,7 +259,7 @@ def test_a_number_opens_the_records_of_all_its_seeds_and_the_whole_command(page)
 
 def test_every_measured_number_has_evidence(page):
     bare = """cells => cells
-        .filter(cell => /\\d\\.\\d/.test(cell.textContent) && !cell.querySelector('.evidence'))
+        .filter(cell => /\\d\\.\\d/.test(cell.textContent) && !cell.querySelector('.evidence, em'))
         .map(cell => cell.textContent)"""
     for _ in every_view(page):
         assert page.locator(".numbers td.number").evaluate_all(bare) == []
@@ -303,7 +303,7 @@ def test_the_keyboard_reaches_everything_in_a_few_steps(page):
     for _ in every_view(page):
         assert page.evaluate(f"{stops}.filter(e => e.tabIndex >= 0 && !e.hidden).length") < 25
     page.goto(page.url.partition("#")[0])
-    for key in [*["Tab"] * 8, "ArrowRight", "ArrowRight", "ArrowDown", "ArrowDown", "Enter"]:
+    for key in [*["Tab"] * 9, "ArrowRight", "ArrowRight", "ArrowDown", "ArrowDown", "Enter"]:
         page.keyboard.press(key)
     assert page.locator("dialog h2").inner_text() == f"{VARIANT} · Worst case"
 
@@ -319,6 +319,6 @@ def test_printing_gives_every_view_and_cuts_off_no_table(page):
     page.set_viewport_size({"width": 680, "height": 800})
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert page.locator("section").count() == 9
+    assert page.locator("section").count() == 10
     assert page.locator("main details:not([open])").count() == 0
     assert max(page.locator("table").evaluate_all("all => all.map(t => t.offsetWidth)")) <= 680

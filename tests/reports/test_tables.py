@@ -3,6 +3,7 @@
 import pytest
 
 from reports.analysis.grouping import scopes_of
+from reports.analysis.titles import give_titles
 from reports.model.palette import BUILT_IN
 from reports.records import Monitored
 from reports.sections import accuracy, budgets, classes, cost, diversity, ranking
@@ -92,14 +93,14 @@ def test_other_data_of_the_same_name_is_kept_apart(other):
 @pytest.mark.parametrize(
     ("other", "shown"),
     [
-        ({"changed": {"adp.alpha": 1}}, "adp (alpha=1)"),
-        ({"arch": "resnet20"}, "adp (resnet20)"),
-        ({"members": 5}, "adp (5 members)"),
-        ({"preset": "paper"}, "adp (paper preset)"),
-        ({"rule": "vote"}, "adp (vote)"),
-        ({"settings": {"beta": 2}}, "adp (beta=2)"),
-        ({"series": "b", "training": make_training(epochs=3)}, "adp (epochs=3)"),
-        ({"series": "0123456789"}, "adp (series 01234567)"),
+        ({"changed": {"adp.alpha": 1}}, "adp, alpha=1"),
+        ({"arch": "resnet20"}, "adp, resnet20"),
+        ({"members": 5}, "adp, 5 members"),
+        ({"preset": "paper"}, "adp, paper preset"),
+        ({"rule": "vote"}, "adp, vote"),
+        ({"settings": {"beta": 2}}, "adp, beta=2"),
+        ({"series": "b", "training": make_training(epochs=3)}, "adp, epochs=3"),
+        ({"series": "0123456789"}, "adp, model 2"),
     ],
 )
 def test_namesakes_show_what_differs(other, shown):
@@ -110,8 +111,8 @@ def test_namesakes_show_what_differs(other, shown):
 
 
 def test_a_change_that_all_models_share_is_in_the_notes():
-    model = make_model("adp", changed={"train.epochs": 1})
-    assert "train.epochs=1" in accuracy_table(scope_of(model, worst(model, 1))).all_notes[0]
+    model = make_model("adp", changed={"train.lr": 1})
+    assert "train.lr=1" in accuracy_table(scope_of(model, worst(model, 1))).all_notes[0]
 
 
 def test_a_number_carries_its_own_caveats():
@@ -224,11 +225,11 @@ def test_a_sweep_is_in_the_order_of_its_setting_and_all_carry_the_value():
     ]
     models.append(make_model("gal"))
     table = accuracy_table(scope_of(*models, *map(worst, models, (30, 10, 20, 0))))
-    assert [cell.detail for cell in table.columns[3:6]] == ["alpha=0.5", "alpha=2", "alpha=10"]
+    assert [cell.text for cell in table.columns[3:6]] == [f"adp, alpha={a}" for a in (0.5, 2, 10)]
 
 
 def test_a_sweep_under_another_recipe_leaves_the_plain_defense_its_name():
-    shorter = {"train.epochs": 8}
+    shorter = {"train.epochs": 12}
     changes = ({}, shorter, shorter | {"adp.alpha": 10})
     models = [
         make_model("adp", settings={"alpha": changed.get("adp.alpha", 2)}, changed=changed)
@@ -236,8 +237,8 @@ def test_a_sweep_under_another_recipe_leaves_the_plain_defense_its_name():
     ]
     assert [series.name for series in scope_of(*models).series] == [
         "adp",
-        "adp (alpha=2, train.epochs=8)",
-        "adp (alpha=10, train.epochs=8)",
+        "adp, 12 epochs, alpha=2",
+        "adp, 12 epochs, alpha=10",
     ]
 
 
@@ -317,3 +318,48 @@ def test_robust_overfitting_shows():
     robust, clean = cost.section([scope_of(make_model(training=training))]).items[1].curves
     assert (list(robust.x), robust.point_labels) == ([2, 4, 6], ["", "best 50.0", "last 40.0"])
     assert clean.y == pytest.approx([50, 70, 80])
+
+
+def test_a_name_has_what_matters_and_no_path_or_long_list():
+    recipe = {"init": "start.pth", "train.lr": 0.01, "train.optimizer": "sgd", "train.ema": 0.9}
+    path = {"fdt-hybrid.surrogate": "some/long/path/to/the/surrogate.pth"}
+    models = [
+        make_model(defense, training=make_training(epochs=n), changed=own | {"train.epochs": n})
+        for defense, n, own in [
+            ("fdt-hybrid", 60, path),
+            ("fdt-hybrid", 5, path | recipe),
+            ("n-fgsm", 5, recipe),
+            ("n-fgsm", 5, recipe | {"train.lr": 0.03}),
+        ]
+    ]
+    scope = scope_of(*models)
+    give_titles([scope], {})
+    assert {series.name for series in scope.series} == {
+        "FDT-hybrid, 60 epochs",
+        "FDT-hybrid, fine-tuned, 5 epochs",
+        "N-FGSM, fine-tuned, 5 epochs, train.lr=0.01",
+        "N-FGSM, fine-tuned, 5 epochs, train.lr=0.03",
+    }
+
+
+def test_a_ranking_says_who_was_left_out_and_why():
+    a, b, c, d, e = models = list(map(make_model, "abcde"))
+    results = [worst(a, 1), worst(b, 2), worst(c, 1, suite="triage-v1"), worst(d, 1, images=50)]
+    table = ranking.ranking_tables(scope_of(*models, *results, make_result(e, "clean")))[0]
+    assert [note for note in table.all_notes if note.startswith("Left out")] == [
+        "Left out, because they met triage-v1 instead: c.",
+        "Left out, because they met fast-v1 on other images or with other settings: d.",
+        "Left out, because they have no worst case at L∞ ε = 0.01: e.",
+    ]
+
+
+def test_published_numbers_stand_beside_a_ranking_and_are_marked():
+    fdt, mine = make_model("fdt-hybrid"), make_model("mine")
+    items = ranking.section([scope_of(fdt, mine, worst(fdt, 20), worst(mine, 30))]).items
+    (table,) = (item for item in items if item.name.startswith("published-"))
+    assert texts(table) == [
+        ["fdt-hybrid", "100.0", "90.20 ± 0.03", "20.0", "48.48 ± 0.09", "51.56 ± 0.08"]
+    ]
+    marked = [column.detail == "published" for column in table.columns]
+    assert [cell.italic for cell in table.rows[0].cells] == marked
+    assert "differ from the paper's in architecture, training" in table.all_notes[-1]

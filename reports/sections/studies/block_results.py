@@ -7,6 +7,7 @@ from dataclasses import replace
 from reports.analysis.checks import CrossCheck
 from reports.analysis.facts import setting_fact
 from reports.analysis.grouping import Condition, Scope, Series, conditions_of, grouped, series_of
+from reports.analysis.titles import title_of, titled
 from reports.model.table import About, Cell, Footnote
 from reports.records import WORST_CASE, Model, TransferMatrix
 from reports.records.collection import Collection
@@ -46,7 +47,9 @@ class BlockResults:
             for result in results
         }
         self._matrices = {matrix.id: matrix for matrix in collection.matrices}
-        self.dataset, self.measures = block.dataset, block.measures
+        self._homes = {m: homes[m][1] for m in ids if m in homes and homes[m][1].title}
+        self.typed_dataset, self.measures = block.dataset, block.measures
+        self.dataset = title_of(block.dataset) if self._homes else block.dataset
         self.entries = self._with_sweeps_in_order(block.entries)
         facts = [entry.facts for entry in self.entries]
         self._usual = _usual(facts)
@@ -54,6 +57,10 @@ class BlockResults:
             [{k: v for k, v in f.items() if k == "label" or self._usual.get(k) != v} for f in facts]
         )
         self._headings = {e.series: name for e, name in zip(self.entries, names, strict=True)}
+        for entry, name in zip(self.entries, names, strict=True):
+            # The report's name is the same everywhere, and shorter than a list of settings.
+            if (home := self._home(entry)) and name.detail:
+                self._headings[entry.series] = Cell(home.name)
 
     def _with_sweeps_in_order(self, entries: Sequence[StudyEntry]) -> list[StudyEntry]:
         """Ensembles of one label all carry a setting that one of them has, and go by its value."""
@@ -69,7 +76,15 @@ class BlockResults:
         defaults = {key: series and setting_fact(series.first, key) for key in keys}
         own = {key: fact for key, fact in entry.facts.items() if key not in keys}
         own |= {key: fact for key in keys if (fact := entry.facts.get(key) or defaults[key])}
+        if home := self._home(entry):
+            own = {key: titled(fact) for key, fact in own.items()}
+            if home.is_renamed and home.first.label == home.first.defense:
+                own["label"] = home.name.partition(", ")[0]
         return entry.model_copy(update={"facts": own})
+
+    def _home(self, entry: StudyEntry) -> Series | None:
+        """The same ensemble elsewhere in the report, if that has given it a title."""
+        return next(filter(None, map(self._homes.get, entry.models)), None)
 
     @property
     def footnotes(self) -> tuple[Footnote, ...]:
@@ -100,7 +115,9 @@ class BlockResults:
         series = self.series(entry)
         about = About(defense=(series.key if series else entry.series,))
         style = series.style if series else None
-        return replace(self._headings[entry.series], style=style, about=about)
+        home = self._home(entry)
+        name = Cell(home.name) if home and home.is_renamed else self._headings[entry.series]
+        return replace(name, style=style, about=about)
 
     def condition(self, entry: StudyEntry, measure: Measure) -> Condition | None:
         found = map(self._conditions.get, self._ids(entry, measure))

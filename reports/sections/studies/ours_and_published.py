@@ -51,7 +51,6 @@ class Heading:
 
 
 def published_table(name: str, study: StudyRecord, block: BlockResults) -> Table | None:
-    """Folded, unless it has other papers' models, which are in no other table."""
     models = _models(study, block)
     lines = [line for _, line in models]
     measures = [m for m in accuracies(block) if any(line.accuracy(m).number for line in lines)]
@@ -95,10 +94,12 @@ def published_table(name: str, study: StudyRecord, block: BlockResults) -> Table
         [*headers, Cell("Source"), *across],
         rows,
         row_headers=len(headers) + 1,
-        notes=[f"Published in {PAPER}.", *dict.fromkeys(filter(None, (x.remark for x in lines)))],
+        notes=[
+            f"Numbers in italics are published in {PAPER}.",
+            *dict.fromkeys(filter(None, (x.remark for x in lines))),
+        ],
         footnotes=(*block.footnotes, *of_table),
         about=block.about,
-        folded=all(entry for entry, _ in models),
     )
 
 

@@ -76,4 +76,4 @@ def _condition(column: str) -> tuple[str, float | None]:
 
 def _figure(text: str) -> Cell:
     value, _, error = text.partition("±")
-    return Cell(value=float(value), error=float(error) if error else None, digits=2)
+    return Cell(value=float(value), error=float(error) if error else None, digits=2, italic=True)

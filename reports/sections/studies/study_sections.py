@@ -57,7 +57,7 @@ def _section(name: str, study: StudyRecord, blocks: Sequence[BlockResults]) -> S
     if study.layout in LAYOUTS:
         items += figure(name, study, blocks)
     else:
-        slugs = file_names([block.dataset for block in blocks], range(len(blocks)))
+        slugs = file_names([block.typed_dataset for block in blocks], range(len(blocks)))
         for slug, block in zip(slugs, blocks, strict=True):
             stem = f"{name}-{slug}" if len(blocks) > 1 else name
             if study.layout == "frontier":
@@ -66,7 +66,7 @@ def _section(name: str, study: StudyRecord, blocks: Sequence[BlockResults]) -> S
             items.append(accuracy_table(stem, study, block))
             if beside := published_table(f"{stem}-published", study, block):
                 items.append(beside)
-    bundle = [item.name for item in items if not (isinstance(item, Table) and item.folded)]
+    bundle = [item.name for item in items if not item.name.endswith(("-published", "-beaten"))]
     return Section(name, _title(name, study), study.description, items, missing, bundle)
 
 
