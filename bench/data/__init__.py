@@ -1,15 +1,14 @@
 """Datasets: the named ones and users' own, read into one form."""
 
+from bench.data.class_maps import read_class_map
 from bench.data.dataset import (
     DataFacts,
     Dataset,
     DataSource,
     ModelInput,
     ModelTransform,
-    Resizing,
     choose_images,
 )
-from bench.data.labels import read_class_map
 from bench.data.loading import describe, load, pin
 from bench.data.named import catalogue
 
@@ -19,7 +18,6 @@ __all__ = [
     "Dataset",
     "ModelInput",
     "ModelTransform",
-    "Resizing",
     "catalogue",
     "choose_images",
     "describe",

@@ -1,4 +1,4 @@
-"""What is asked for, what a run gets, and the fixed choice of its images."""
+"""The types that describe a dataset, and the fixed choice of the images that are attacked."""
 
 import zipfile
 from collections.abc import Callable, Mapping
@@ -29,25 +29,10 @@ _ENOUGH_TO_ATTACK = 500
 
 @dataclass(frozen=True)
 class Resizing:
-    """How an image gets its size, pixel for pixel as torchvision's `Resize` and `CenterCrop`.
+    """--image-size and --resize, pixel for pixel as torchvision's `Resize` and `CenterCrop`."""
 
-    Attributes:
-        resize: The length of the shorter side, or an exact height and width.
-        crop: The height and width that are then cut from the centre. Needed after a shorter side.
-        interpolation: The name of one of Pillow's filters, such as "bilinear" or "bicubic".
-        round_crop_down: Whether an odd margin is rounded down, as transformers does it, and not
-            to the even number, as torchvision and timm do.
-    """
-
-    resize: int | Size
-    crop: Size | None = None
-    interpolation: str = "bilinear"
-    round_crop_down: bool = False
-
-    @property
-    def size(self) -> Size:
-        size = self.crop or self.resize
-        return (size, size) if isinstance(size, int) else size
+    size: Size
+    shorter_side: int | None = None  # With it, images are scaled and cropped, and not stretched.
 
 
 @dataclass(frozen=True)
@@ -70,15 +55,15 @@ AnyResizing = Resizing | ModelTransform
 
 @dataclass(frozen=True)
 class ModelInput:
-    """What a given model expects of its data.
+    """The classes and the images that a given model expects.
 
     Attributes:
         outputs: How many classes it tells apart.
         class_names: For each output, its name and then any aliases, such as a WordNet id. A name
             with commas also stands for each synonym in it. Empty if the model names none.
             ImageNet's ids and synonyms need not be given for its 1,000 classes.
-        resizing: Its own preprocessing. With it, only the attacked test images are read, so
-            nothing can be trained on the data.
+        resizing: Its own preprocessing, which skips images that already have its size. With it,
+            only the attacked test images are read, so nothing can be trained on the data.
         channels: 3 if grey images must be given to it in colour.
     """
 
@@ -90,7 +75,7 @@ class ModelInput:
 
 @dataclass(frozen=True)
 class DataSource:
-    """All that a process needs to load the same data.
+    """Everything that a process needs to load the same data.
 
     Attributes:
         dataset: A name, a path, `(images, labels)` or a torch `Dataset`.
@@ -118,7 +103,7 @@ class DataSource:
     @property
     def resizing(self) -> AnyResizing | None:
         if self.resize:
-            return Resizing(self.resize, self.image_size or (self.resize, self.resize))
+            return Resizing(self.image_size or (self.resize, self.resize), self.resize)
         if self.image_size:
             return Resizing(self.image_size)
         return self.model.resizing if self.model else None
@@ -165,9 +150,10 @@ class Dataset:
     order: Indices  # the test images' indices, in the order in which attacks take them
     sampling: Sampling
     has_all_classes: bool  # True if a training split says what the classes are
+    yielded_labels: tuple[int, ...] | None = None  # a torch dataset's own label for each class
 
     def attacked(self, count: int) -> ChosenImages:
-        """A copy of the first `count` images that attacks take, whatever the model."""
+        """Copy the first `count` images that attacks take, whatever the model."""
         if len(self.order) < min(count, self.facts.test_images):
             raise ValueError(f"{count} images are wanted, and {len(self.order)} were read")
         indices = self.order[:count].copy()
@@ -177,7 +163,7 @@ class Dataset:
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """What a reader found: arrays, or files that are yet to be decoded."""
+    """The images and labels that a reader found: arrays, or files that are yet to be decoded."""
 
     x_train: Pixels | list[File]  # empty if there is no training split, or it was not asked for
     y_train: Indices
@@ -185,15 +171,16 @@ class Contents:
     y_test: Indices  # both index `class_names`
     class_names: tuple[str, ...]
     has_all_classes: bool = True
+    yielded_labels: tuple[int, ...] | None = None
 
 
 def numbered(classes: int) -> tuple[str, ...]:
-    """The names of classes that have none."""
+    """Name classes by their numbers."""
     return tuple(str(label) for label in range(classes))
 
 
 def choose_images(labels: Indices, count: int) -> tuple[Indices, Sampling]:
-    """The first `count` indices, or a stratified sample when the labels are sorted by class.
+    """Take the first `count` indices, or a stratified sample if the labels are sorted by class.
 
     Either way, the choice for a smaller count is a prefix of that for a larger one.
     """
@@ -203,12 +190,12 @@ def choose_images(labels: Indices, count: int) -> tuple[Indices, Sampling]:
 
 
 def validation_size(train_images: int) -> int:
-    """A tenth, raised on small sets to 500 images or a quarter, whichever is less."""
+    """Return a tenth, raised on small sets to 500 images or a quarter, whichever is less."""
     return max(train_images // 10, min(_ENOUGH_TO_ATTACK, train_images // 4), 1)
 
 
 def hold_out(labels: Indices) -> tuple[Indices, Indices]:
-    """The training images that are kept, and the stratified part that replaces the test images."""
+    """Split the training images into those that are kept and a stratified validation part."""
     order = _stratified_order(labels, _VALIDATION_SEED)
     # The last image of each class stays, so that no class leaves the training set.
     _, last_from_end = np.unique(labels[order][::-1], return_index=True)
@@ -229,7 +216,7 @@ def _sorted_by_class(labels: Indices) -> bool:
 
 
 def _stratified_order(labels: Indices, seed: int) -> Indices:
-    """A shuffle in which every prefix holds the classes in their overall proportions."""
+    """Shuffle so that every prefix holds the classes in their overall proportions."""
     random = np.random.RandomState(seed)
     position = np.empty(len(labels))
     for label in np.unique(labels):

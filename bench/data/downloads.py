@@ -1,4 +1,4 @@
-"""The publishers' own files: downloaded whole or not at all, and read by torchvision."""
+"""The publishers' own files: which torchvision downloads, checks and reads."""
 
 import gzip
 import hashlib
@@ -6,8 +6,7 @@ import socket
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from http.client import HTTPException
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from torchvision.datasets.utils import check_md5, download_url, extract_archive
 
 from bench.data.dataset import Contents, Indices, Pixels
 from bench.data.folders import TINY_IMAGENET
-from bench.data.named import catalogue
+from bench.data.named import NotDownloadedError, catalogue
 from bench.errors import BenchError
 
 TINY_IMAGENET_URL = "http://cs231n.stanford.edu/tiny-imagenet-200.zip"
@@ -34,109 +33,95 @@ _FASHION_CONTENT_MD5 = {
     "train-labels-idx1-ubyte.gz": "9018921c3c673c538a1fc5bad174d6f9",
 }
 
-
-@dataclass(frozen=True)
-class Archive:
-    url: str
-    place: Path  # under the data folder, where torchvision would keep it
-    md5: str
-    also_accept: Callable[[Path], bool] | None = None  # a local copy that was packed again
-
-    def find(self, root: Path) -> Path | None:
-        places = dict.fromkeys([root / self.place, root / self.place.name])
-        return next((path for path in places if path.is_file() and self._accepts(path)), None)
-
-    def _accepts(self, path: Path) -> bool:
-        if self.also_accept and self.also_accept(path):
-            return True
-        return bool(check_md5(path, self.md5))
+# Each file's address and MD5, by the place under the data folder where torchvision keeps it.
+Downloads = Mapping[Path, tuple[str, str]]
 
 
-def fetch(name: str, archives: Sequence[Archive], root: Path) -> list[Path]:
-    """Return where each archive lies, downloading those that are missing or damaged."""
+def fetch(name: str, files: Downloads, root: Path, *, download: bool = True) -> list[Path]:
+    """Return where each file lies, downloading those that are missing or damaged."""
+    found = {place: _find(root, place, md5) for place, (_, md5) in files.items()}
+    if missing := {root / place: files[place] for place in files if not found[place]}:
+        if not download:
+            raise NotDownloadedError
+        _download(name, missing, root)
+    return [path or root / place for place, path in found.items()]
+
+
+def _find(root: Path, place: Path, md5: str) -> Path | None:
+    for path in dict.fromkeys([root / place, root / place.name]):
+        if path.is_file() and (_is_repacked(path) or check_md5(path, md5)):
+            return path
+    return None
+
+
+def _is_repacked(path: Path) -> bool:
+    """Whether a file holds the right data although its MD5 is not the publisher's."""
+    if path.name not in _FASHION_CONTENT_MD5:
+        return path.stem == TINY_IMAGENET and zipfile.is_zipfile(path)
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / f".{name}.lock"):
-            return [archive.find(root) or _download(archive, root) for archive in archives]
-    except (OSError, HTTPException, RuntimeError) as error:
-        # RuntimeError is torchvision's "File not found or corrupted".
-        cause = "the server sent another file" if isinstance(error, RuntimeError) else error
-        steps = [_advice(archive, root) for archive in archives if not archive.find(root)]
-        raise BenchError(
-            f"Could not download {name}: {cause}. Fetch it by hand and run again:\n"
-            + "\n".join(steps)
-        ) from error
+        content = gzip.decompress(path.read_bytes())
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return False
+    digest = hashlib.md5(content, usedforsecurity=False).hexdigest()
+    return digest == _FASHION_CONTENT_MD5[path.name]
 
 
-def _download(archive: Archive, root: Path) -> Path:
-    path = root / archive.place
-    # One fixed name, so that what a killed download left is overwritten.
-    partial = path.with_name(f".{path.name}.partial")
+def _download(name: str, files: Downloads, root: Path) -> None:
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_SILENCE_SECONDS)  # torchvision would wait for ever
     try:
-        download_url(archive.url, partial.parent, partial.name, archive.md5)
-        return partial.replace(path)
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / f".{name}.lock"):
+            for path, (url, md5) in files.items():
+                download_url(url, path.parent, path.name, md5)  # unless the file is right by now
+    except (OSError, HTTPException, RuntimeError) as error:
+        # RuntimeError is torchvision's "File not found or corrupted".
+        cause = "the server sent another file" if isinstance(error, RuntimeError) else error
+        raise BenchError(
+            f"Could not download {name}: {cause}. Fetch it by hand, replacing any file that is "
+            "there, and run again:"
+            + "".join(f"\n  save {url} as {path}" for path, (url, _) in files.items())
+        ) from error
     finally:
         socket.setdefaulttimeout(timeout)
-        partial.unlink(missing_ok=True)
 
 
-def _advice(archive: Archive, root: Path) -> str:
-    path = root / archive.place
-    note = " (the file there is truncated, or is another file)" if path.exists() else ""
-    return f"  save {archive.url} as {path}{note}"
-
-
-def find_tiny_imagenet(root: Path, *, download: bool) -> Path | None:
+def find_tiny_imagenet(root: Path, *, download: bool) -> Path:
     place = Path(f"{TINY_IMAGENET}.zip")
-    archive = Archive(TINY_IMAGENET_URL, place, TINY_IMAGENET_MD5, also_accept=zipfile.is_zipfile)
-    # The zip first: unlike a folder, it cannot be half unpacked.
-    if found := archive.find(root):
-        return found
-    if (root / TINY_IMAGENET).is_dir():
+    # The zip is preferred: unlike a folder, it cannot be half unpacked.
+    if (root / TINY_IMAGENET).is_dir() and not _find(root, place, TINY_IMAGENET_MD5):
         return root / TINY_IMAGENET
-    return fetch(TINY_IMAGENET, [archive], root)[0] if download else None
+    files = {place: (TINY_IMAGENET_URL, TINY_IMAGENET_MD5)}
+    return fetch(TINY_IMAGENET, files, root, download=download)[0]
 
 
-def read_native(name: str, root: Path, *, download: bool) -> Contents | None:
-    """CIFAR, SVHN or Fashion-MNIST, unpacked or in their archives. None if neither is there.
+def read_native(name: str, root: Path, *, download: bool) -> Contents:
+    """Read CIFAR, SVHN or Fashion-MNIST, unpacked or in their archives.
 
-    Archives are unpacked into a temporary folder, so `root` may be read-only and never holds
-    half a file.
+    Archives are unpacked into a temporary folder, so `root` may be read-only.
     """
     try:
         return _read(name, root)
     except (RuntimeError, AssertionError, ValueError):  # torchvision on missing or cut files
-        pass
-    archives = _archives(name)
-    paths = [path for archive in archives if (path := archive.find(root))]
-    if len(paths) < len(archives):
-        if not download:
-            return None
-        paths = fetch(name, archives, root)
+        files = _files(name)
+    paths = fetch(name, files, root, download=download)
     if name == "svhn":  # its files are not packed
         return _read(name, root)
     with tempfile.TemporaryDirectory() as scratch:
-        for archive, path in zip(archives, paths, strict=True):
-            folder = scratch / archive.place.parent
-            folder.mkdir(parents=True, exist_ok=True)
+        for place, path in zip(files, paths, strict=True):
+            (folder := scratch / place.parent).mkdir(parents=True, exist_ok=True)
             extract_archive(path, folder)
         return _read(name, Path(scratch))
 
 
-def _archives(name: str) -> list[Archive]:
-    if name in _CIFAR:
-        cifar = _CIFAR[name]
-        return [Archive(cifar.url, Path(cifar.filename), cifar.tgz_md5)]
+def _files(name: str) -> Downloads:
+    if cifar := _CIFAR.get(name):
+        return {Path(cifar.filename): (cifar.url, cifar.tgz_md5)}
     if name == "svhn":
         splits = (datasets.SVHN.split_list[split] for split in ("train", "test"))
-        return [Archive(url, Path(file), md5) for url, file, md5 in splits]
-    mirror = datasets.FashionMNIST.mirrors[0]
-    return [
-        Archive(mirror + file, Path("FashionMNIST/raw", file), md5, also_accept=_holds_fashion)
-        for file, md5 in datasets.FashionMNIST.resources
-    ]
+        return {Path(file): (url, md5) for url, file, md5 in splits}
+    mirror, resources = datasets.FashionMNIST.mirrors[0], datasets.FashionMNIST.resources
+    return {Path("FashionMNIST/raw", file): (mirror + file, md5) for file, md5 in resources}
 
 
 def _read(name: str, root: Path) -> Contents:
@@ -155,13 +140,3 @@ def _read_split(name: str, root: Path, *, train: bool) -> tuple[Pixels, Indices]
         split = datasets.FashionMNIST(root, train=train)
         pixels, labels = split.data.unsqueeze(1).numpy(), split.targets.numpy()
     return np.ascontiguousarray(pixels), np.asarray(labels, np.int64)
-
-
-def _holds_fashion(path: Path) -> bool:
-    try:
-        content = gzip.decompress(path.read_bytes())
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        return False
-    return (
-        hashlib.md5(content, usedforsecurity=False).hexdigest() == _FASHION_CONTENT_MD5[path.name]
-    )

@@ -2,17 +2,16 @@
 
 import hashlib
 import math
-import zipfile
-import zlib
+import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from bench.data.dataset import AnyResizing, File, ModelTransform, Pixels
+from bench.data.dataset import AnyResizing, File, ModelTransform, Pixels, Resizing
 from bench.errors import InputError
 
 GIB = 2**30
@@ -25,7 +24,7 @@ _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
     *(".heic", ".heif", ".avif", ".dcm"),  # not read, but to be refused rather than passed over
 )
-GREY_MODES = ("1", "L", "LA", "I;16", "I;16B")
+GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
 
 
 def check_size(decoded_bytes: int, where: object) -> None:
@@ -48,13 +47,13 @@ def check_brightness(pixels: Pixels, where: str) -> None:
 
 
 def chunks(images: NDArray[Any]) -> Iterator[slice]:
-    """Slices of a few megabytes, so that no temporary is as large as the dataset."""
+    """Yield slices of a few megabytes, so that no temporary is as large as the dataset."""
     step = max(1, _CHUNK_VALUES // images[0].size)
     return (slice(start, start + step) for start in range(0, len(images), step))
 
 
-def axis_order(shape: tuple[int, ...], where: str) -> tuple[int, ...]:
-    """The transposition that puts the channels, if there are any, before height and width."""
+def _axis_order(shape: tuple[int, ...], where: str) -> tuple[int, ...]:
+    """Find the transposition that puts the channels, if any, before height and width."""
     if len(shape) == 3:
         return 0, 1, 2
     if len(shape) != 4:
@@ -75,8 +74,12 @@ def axis_order(shape: tuple[int, ...], where: str) -> tuple[int, ...]:
 
 
 def as_pixels(images: NDArray[Any], where: str, *, keep_floats: bool) -> Pixels:
-    """Bytes or, with `keep_floats`, float32 for floats in [0, 1], which are otherwise rounded."""
-    images = images.transpose(axis_order(images.shape, where))
+    """Convert to N×C×H×W bytes. With `keep_floats`, floats in [0, 1] become float32 instead."""
+    if images.size == 0:
+        raise InputError(f"{where} is empty.")
+    if images.dtype.kind not in "biuf":
+        raise InputError(f"{where} has the type {images.dtype}, where real numbers are needed.")
+    images = images.transpose(_axis_order(images.shape, where))
     if images.ndim == 3:
         images = images[:, np.newaxis]
     scale = _scale_to_bytes(images, where)
@@ -97,37 +100,40 @@ def without_opaque_alpha(*splits: Pixels) -> list[Pixels]:
     return list(splits)
 
 
-def resized(pixels: Pixels, resizing: AnyResizing | None) -> Pixels:
-    if resizing is None:
+def keeps_pixels(resizing: AnyResizing, size: tuple[int, ...]) -> bool:
+    """Whether images of this size stay as they are. Only --resize crops them all the same."""
+    return resizing.size == size and not (isinstance(resizing, Resizing) and resizing.shorter_side)
+
+
+def resized(pixels: Pixels, resizing: AnyResizing | None, where: object) -> Pixels:
+    if resizing is None or keeps_pixels(resizing, pixels.shape[2:]):
         return pixels
+    check_size(pixels[:, :, 0, 0].nbytes * math.prod(resizing.size), where)
     if isinstance(resizing, ModelTransform):  # The libraries take whole pictures, as bytes.
-        return np.stack([_transformed(image, resizing) for image in pixels])
+        result = np.stack([_transformed(image, resizing) for image in pixels])
+        return result if pixels.dtype == np.uint8 else result.astype(np.float32) / 255
     result = np.empty((*pixels.shape[:2], *resizing.size), pixels.dtype)
     for plane in np.ndindex(pixels.shape[:2]):
-        result[plane] = np.asarray(resized_image(Image.fromarray(pixels[plane]), resizing))
-    # Bicubic filters overshoot, and Pillow clips only bytes.
-    return result if pixels.dtype == np.uint8 else result.clip(0, 1)
+        result[plane] = np.asarray(_resized_image(Image.fromarray(pixels[plane]), resizing))
+    return result if pixels.dtype == np.uint8 else result.clip(0, 1)  # against rounding
 
 
 def _transformed(image: Pixels, transform: ModelTransform) -> Pixels:
     planes = image if image.dtype == np.uint8 else np.rint(image * 255).astype(np.uint8)
     picture = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
-    return decode(picture, len(planes), transform, "an array").copy()
+    return decode(picture, len(planes), transform, "an array")
 
 
-def resized_image(image: Image.Image, resizing: AnyResizing) -> Image.Image:
+def _resized_image(image: Image.Image, resizing: AnyResizing) -> Image.Image:
+    if keeps_pixels(resizing, (image.height, image.width)):
+        return image
     if isinstance(resizing, ModelTransform):
-        return resizing.apply(image)
-    if isinstance(shorter := resizing.resize, int):
+        return resizing.apply(image).convert(image.mode)
+    rows, columns = height, width = resizing.size
+    if shorter := resizing.shorter_side:
         width, height = (int(shorter * side / min(image.size)) for side in image.size)
-    else:
-        height, width = shorter
-    image = image.resize((width, height), Image.Resampling[resizing.interpolation.upper()])
-    rows, columns = resizing.size
-    top, left = (
-        margin // 2 if resizing.round_crop_down else round(margin / 2)
-        for margin in (height - rows, width - columns)
-    )
+    image = image.resize((width, height), Image.Resampling.BILINEAR)
+    top, left = round((height - rows) / 2), round((width - columns) / 2)
     return image.crop((left, top, left + columns, top + rows))
 
 
@@ -156,7 +162,7 @@ def is_image(name: str) -> bool:
 
 
 def decode_files(files: Sequence[File], resizing: AnyResizing | None, where: object) -> Pixels:
-    """With one channel if every file is grey, and otherwise with three."""
+    """Decode to one channel if every file is grey, and otherwise to three."""
     with _opened(files[0]) as first:
         plane_bytes = len(files) * math.prod(resizing.size if resizing else first.size)
     check_size(plane_bytes, where)  # at once, as counting channels may open every file
@@ -166,7 +172,7 @@ def decode_files(files: Sequence[File], resizing: AnyResizing | None, where: obj
     for index, file in enumerate(files):
         with _opened(file) as opened:
             _refuse_stack(opened, file)
-            ImageOps.exif_transpose(opened, in_place=True)
+            _turn_upright(opened)
             image = decode(opened, channels, resizing, file)
         if index == 0:
             pixels = np.empty((len(files), *image.shape), np.uint8)
@@ -178,15 +184,16 @@ def decode_files(files: Sequence[File], resizing: AnyResizing | None, where: obj
 def decode(
     image: Image.Image, channels: int, resizing: AnyResizing | None, where: object
 ) -> Pixels:
-    if image.mode in ("I", "F"):
-        raise InputError(f"The scale of the pixels in {where} is unclear. Save it with 8 bits.")
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
+    # Pillow opens a 16-bit PGM as 32-bit integers, and its own conversion clips at 255.
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise InputError(f"The scale of the pixels in {where} is unclear. Save it with 8 bits.")
     elif image.mode == "P":  # Pillow warns if a palette's transparency is dropped in one step
         image = image.convert("RGBA")
     image = image.convert("L" if channels == 1 else "RGB")
     if resizing is not None:
-        image = resized_image(image, resizing)
+        image = _resized_image(image, resizing)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
@@ -202,6 +209,15 @@ def check_same_size(first: Pixels, first_name: object, image: Pixels, name: obje
 def file_digest(file: File) -> bytes:
     with _file_errors(file):
         return hashlib.sha256(file.read_bytes()).digest()
+
+
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    with suppress(SyntaxError, ValueError, struct.error):  # Viewers too ignore damaged EXIF.
+        exif = image.getexif()
+        for tag in set(exif) - {ExifTags.Base.Orientation}:
+            del exif[tag]  # Pillow would write it back, and fails if it is mistyped.
+        ImageOps.exif_transpose(image, in_place=True)
 
 
 def _refuse_stack(image: Image.Image, file: File) -> None:
@@ -237,7 +253,9 @@ def _file_errors(file: File) -> Iterator[None]:
         raise InputError(f"{file} is too large. {error}") from error
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"Cannot read {file}: {error.strerror or 'it is missing'}.") from error
-    except (OSError, SyntaxError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds.
         raise InputError(f"{file} is truncated or damaged ({error}).") from error
 
 

@@ -1,7 +1,6 @@
-"""From what a user asked for to a dataset. Readers are imported on use: some take seconds."""
+"""Loading a source: its reader, its fingerprint, and the one dataset that stays in memory."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.config import names
-from bench.data import arrays, folders, images
+from bench.data import folders, images, in_python, npz, tables
 from bench.data.dataset import (
     AnyResizing,
     Contents,
@@ -26,8 +25,17 @@ from bench.data.dataset import (
     hold_out,
     validation_size,
 )
-from bench.data.labels import match_classes, readable
-from bench.data.named import Location, catalogue, facts_of, locate, read_digits, with_ten_as_zero
+from bench.data.labels import readable
+from bench.data.matching import match_classes
+from bench.data.named import (
+    Location,
+    NotDownloadedError,
+    catalogue,
+    facts_of,
+    locate,
+    read_digits,
+    with_ten_as_zero,
+)
 from bench.errors import BenchError, InputError
 
 IN_PYTHON = "in-memory"
@@ -37,78 +45,72 @@ _FEWEST_HASHED = 1000  # so that the fingerprint of files is the same for any sm
 
 @dataclass(frozen=True)
 class _Reading:
-    """What decides the images, before their classes are matched to a model's."""
+    """The options that decide the images, before their classes are matched to a model's."""
 
     location: Location
     split: Split
     resizing: AnyResizing | None
-    crop: bool  # whether arrays that already have the size are scaled and cropped all the same
     test_only: bool
     count: int | None
 
 
 _State = tuple[_Reading, int]  # with a number that changes when a user's files do
-_last_read: dict[_State, Dataset] = {}
-_last_loaded: dict[DataSource, Dataset] = {}
-_described: dict[_State, DataFacts] = {}
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    state: _State | None  # None for data that was given in Python
+    own: Dataset  # with the data's own numbering of the classes
+    dataset: Dataset  # as the source's model needs it
+    pinned: DataSource
+
+
+_last: _Loaded | None = None
 
 
 def load(source: DataSource) -> Dataset:
     """Read a dataset, downloading it if need be. The last one stays in memory."""
-    if source.fingerprint and source in _last_loaded:
-        return _last_loaded[source]
-    dataset = _for_model(_own(source), source)
-    if source.fingerprint:
-        if dataset.facts.fingerprint != source.fingerprint:
-            raise BenchError(
-                f"the dataset {dataset.facts.name} changed while the run was under way"
-            )
-        _remember(source, dataset)
-    return dataset
+    return _load(source).dataset
 
 
 def pin(source: DataSource) -> DataSource:
     """Load the data, and return a source that gives just this data in any process, or fails."""
-    own = _own(source)
-    dataset = _for_model(own, source)
-    source = replace(source, fingerprint=dataset.facts.fingerprint)
-    if not isinstance(source.dataset, str):
-        source = replace(source, dataset=own)  # Images given in Python travel with their source.
-    _remember(source, dataset)
-    return source
+    return _load(source).pinned
 
 
 def describe(source: DataSource) -> DataFacts:
-    """The facts that `load` gives or, without downloading, the official ones of absent data."""
-    if source.fingerprint or source.model or not isinstance(source.dataset, str):
-        return load(source).facts
-    reading = _reading(source)
-    with _file_errors(source):
-        state, listing = _look(reading)
-        if state in _described or _read(state, listing, download=False):
-            return _described[state]
-    facts = catalogue()[reading.location.name]
+    """Return the facts that `load` gives or, without downloading, absent data's official ones."""
+    try:
+        return _load(source, download=bool(source.fingerprint or source.model)).dataset.facts
+    except NotDownloadedError:
+        facts = catalogue()[locate(source).name]
     if source.split == "val":
         return _after_holding_out(facts, validation_size(facts.train_images))
     return facts
 
 
-def _remember(source: DataSource, dataset: Dataset) -> None:
-    _last_loaded.clear()
-    _last_loaded[source] = dataset
-
-
-def _own(source: DataSource) -> Dataset:
-    """The data, with its own numbering of the classes."""
-    if isinstance(source.dataset, Dataset):
-        return source.dataset
-    reading = _reading(source)
-    if not isinstance(source.dataset, str):
-        return _given(source.dataset, reading)
-    with _file_errors(source):
-        dataset = _read(*_look(reading), download=True)
-    assert dataset is not None
-    return dataset
+def _load(source: DataSource, *, download: bool = True) -> _Loaded:
+    global _last
+    if _last and source.fingerprint and source == _last.pinned:
+        return _last
+    state, data = None, source.dataset
+    if isinstance(data, str):
+        with _file_errors(source):
+            state, listing = _list_files(reading := _reading(source))
+            if _last and _last.state == state:
+                own = _last.own
+            else:
+                _last = None  # before reading, so that two datasets are never held at once
+                own = _from_contents(listing or _contents(reading, download=download), reading)
+    else:
+        # Images that were given in Python travel with their source.
+        own = data = data if isinstance(data, Dataset) else _from_python(data, _reading(source))
+    dataset = _for_model(own, source)
+    if source.fingerprint not in (None, dataset.facts.fingerprint):
+        raise BenchError(f"the dataset {dataset.facts.name} changed while the run was under way")
+    pinned = replace(source, dataset=data, fingerprint=dataset.facts.fingerprint)
+    _last = _Loaded(state, own, dataset, pinned)
+    return _last
 
 
 def _reading(source: DataSource) -> _Reading:
@@ -129,60 +131,50 @@ def _reading(source: DataSource) -> _Reading:
     location = (
         locate(source) if isinstance(source.dataset, str) else Location(IN_PYTHON, Path(), None)
     )
-    return _Reading(location, source.split, resizing, bool(source.resize), test_only, count)
+    return _Reading(location, source.split, resizing, test_only, count)
 
 
-def _look(reading: _Reading) -> tuple[_State, Contents | None]:
-    """The state of a user's files and, since that takes a walk, the list of their images."""
+def _list_files(reading: _Reading) -> tuple[_State, Contents | None]:
+    """Return the state of a user's files and, since that takes a walk, the list of their images."""
     path, listing = reading.location.path, None
     if path is None:
         return (reading, 0), None
     if path.is_dir():
         listing = folders.list_folder(path, test_only=reading.test_only)
-    elif path.suffix.lower() in folders.TABLE_SUFFIXES:
-        listing = folders.list_table(path, test_only=reading.test_only)
+    elif path.suffix.lower() in tables.TABLE_SUFFIXES:
+        listing = tables.read_labels_file(path, test_only=reading.test_only)
     files = [path] if listing is None else [path, *listing.x_train, *listing.x_test]
     states = ((file, file.stat()) for file in files if isinstance(file, Path))
     stamp = hash(tuple((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in states))
     return (reading, hash((stamp, listing and listing.class_names))), listing
 
 
-def _read(state: _State, listing: Contents | None, *, download: bool) -> Dataset | None:
-    if state not in _last_read:
-        _last_read.clear()  # before reading, so that two datasets are never held at once
-        _last_loaded.clear()
-        reading = state[0]
-        if (contents := listing or _contents(reading, download=download)) is None:
-            return None
-        if names.fold(reading.location.name) == "svhn":
-            contents = with_ten_as_zero(contents)
-        contents = replace(contents, class_names=tuple(map(readable, contents.class_names)))
-        trainable = len(contents.y_train) and not reading.test_only
-        _last_read[state] = (_whole if trainable else _attacked_only)(contents, reading)
-        _described[state] = _last_read[state].facts
-    return _last_read[state]
-
-
-def _contents(reading: _Reading, *, download: bool) -> Contents | None:
+def _contents(reading: _Reading, *, download: bool) -> Contents:
     name, root, path = astuple(reading.location)
     if path is None:
         if name == "digits":
             return read_digits()
-        from bench.data import downloads
+        from bench.data import downloads  # It imports torchvision, which takes seconds.
 
         if name != folders.TINY_IMAGENET:
             return downloads.read_native(name, root, download=download)
-        if (path := downloads.find_tiny_imagenet(root, download=download)) is None:
-            return None
+        path = downloads.find_tiny_imagenet(root, download=download)
     if path.is_dir():
         return folders.list_folder(path, test_only=reading.test_only)
     if path.suffix.lower() == ".zip":
         return folders.list_zip(path)
-    size = reading.resizing.size if reading.resizing else None
-    return arrays.read_npz(path, size, test_only=reading.test_only)
+    return npz.read_npz(path, test_only=reading.test_only)
 
 
-def _whole(contents: Contents, reading: _Reading) -> Dataset:
+def _from_contents(contents: Contents, reading: _Reading) -> Dataset:
+    if names.fold(reading.location.name) == "svhn":
+        contents = with_ten_as_zero(contents)
+    contents = replace(contents, class_names=tuple(map(readable, contents.class_names)))
+    trainable = len(contents.y_train) and not reading.test_only
+    return (_with_training if trainable else _attacked_only)(contents, reading)
+
+
+def _with_training(contents: Contents, reading: _Reading) -> Dataset:
     name, where = readable(reading.location.name), reading.location.path or reading.location.name
     x_train, x_test = _both_splits(contents, reading.resizing, where)
     images.check_brightness(x_train, f"The training images of {where}")
@@ -191,12 +183,8 @@ def _whole(contents: Contents, reading: _Reading) -> Dataset:
     facts = facts_of(name, x_test.shape[1:], contents.class_names, len(y_train), len(y_test))
     if reading.split == "val":
         kept, held = hold_out(y_train)
-        x_train, y_train, x_test, y_test = (
-            x_train[kept],
-            y_train[kept],
-            x_train[held],
-            y_train[held],
-        )
+        x_test, y_test = x_train[held], y_train[held]
+        x_train, y_train = x_train[kept], y_train[kept]
         facts = _after_holding_out(facts, len(held))
     splits = x_train, y_train, x_test, y_test
     facts = replace(facts, fingerprint=_fingerprint(splits))
@@ -208,7 +196,7 @@ def _both_splits(contents: Contents, resizing: AnyResizing | None, where: object
     train, test = contents.x_train, contents.x_test
     if isinstance(train, list) or isinstance(test, list):
         return np.split(images.decode_files([*train, *test], resizing, where), [len(train)])
-    train, test = images.resized(train, resizing), images.resized(test, resizing)
+    train, test = images.resized(train, resizing, where), images.resized(test, resizing, where)
     if train.shape[1:] != test.shape[1:]:
         advice = " Give --image-size to resize them." if train.shape[1] == test.shape[1] else ""
         raise InputError(
@@ -218,18 +206,18 @@ def _both_splits(contents: Contents, resizing: AnyResizing | None, where: object
     return images.without_opaque_alpha(train, test)
 
 
-def _given(given: object, reading: _Reading) -> Dataset:
-    if pair := arrays.read_pair(given):
+def _from_python(given: object, reading: _Reading) -> Dataset:
+    if pair := in_python.read_pair(given):
         return _attacked_only(pair, reading)
     _refuse_validation(reading)
-    contents, order, sampling, total = arrays.read_examples(
-        given, reading.count, reading.resizing, crop=reading.crop
+    contents, order, sampling, total = in_python.read_examples(
+        given, reading.count, reading.resizing
     )
     assert not isinstance(contents.x_test, list)
     x, y = contents.x_test, contents.y_test
     facts = facts_of(IN_PYTHON, x.shape[1:], contents.class_names, 0, total)
     facts = replace(facts, fingerprint=_fingerprint([x, y, order]))
-    return _without_training(facts, x, y, order, sampling, has_all_classes=False)
+    return _without_training(facts, x, y, order, sampling, contents)
 
 
 def _attacked_only(contents: Contents, reading: _Reading) -> Dataset:
@@ -243,40 +231,36 @@ def _attacked_only(contents: Contents, reading: _Reading) -> Dataset:
     if isinstance(test, list):
         content = np.array([images.file_digest(test[index]) for index in hashed])
         x = images.decode_files([test[index] for index in rows], resizing, where)
-        if (
-            content[:count] != np.array([images.file_digest(test[index]) for index in order])
-        ).any():
+        if not np.array_equal(content[:count], [images.file_digest(test[i]) for i in order]):
             raise BenchError(f"the dataset {name} changed while it was being read")
         shape = x.shape[1:]
     else:
         content, shape = test, test.shape[1:]
-        if resizing and resizing.size == shape[1:] and not reading.crop:
+        if resizing and images.keeps_pixels(resizing, shape[1:]):
             resizing = None
-        if resizing:
-            images.check_size(len(rows) * test[0, :, 0, 0].nbytes * math.prod(resizing.size), where)
-        (x,) = images.without_opaque_alpha(images.resized(test[rows], resizing))
-    how = np.array(repr(astuple(resizing) if isinstance(resizing, Resizing) else resizing).encode())
+        (x,) = images.without_opaque_alpha(images.resized(test[rows], resizing, where))
     facts = replace(
         facts_of(name, shape, contents.class_names, 0, len(labels)),
         shape=x.shape[1:],
-        fingerprint=_fingerprint([content, labels, how]),
+        fingerprint=_fingerprint([content, labels, np.array(_described(resizing).encode())]),
     )
-    return _without_training(
-        facts, x, labels[rows], order, sampling, has_all_classes=contents.has_all_classes
-    )
+    return _without_training(facts, x, labels[rows], order, sampling, contents)
+
+
+def _described(resizing: AnyResizing | None) -> str:
+    """Stored results and baselines are addressed by fingerprints of this text."""
+    if not isinstance(resizing, Resizing):
+        return repr(resizing)
+    size, shorter = resizing.size, resizing.shorter_side
+    return repr((shorter or size, size if shorter else None, "bilinear", False))
 
 
 def _without_training(
-    facts: DataFacts,
-    x: Pixels,
-    y: Indices,
-    order: Indices,
-    sampling: Sampling,
-    *,
-    has_all_classes: bool,
+    facts: DataFacts, x: Pixels, y: Indices, order: Indices, sampling: Sampling, read: Contents
 ) -> Dataset:
     images.check_brightness(x, f"The images of {facts.name}")
-    return Dataset(facts, x[:0], y[:0], x, y, (), (), order, sampling, has_all_classes)
+    classes = read.has_all_classes, read.yielded_labels
+    return Dataset(facts, x[:0], y[:0], x, y, (), (), order, sampling, *classes)
 
 
 def _refuse_validation(reading: _Reading) -> None:
@@ -288,13 +272,11 @@ def _refuse_validation(reading: _Reading) -> None:
 
 
 def _for_model(dataset: Dataset, source: DataSource) -> Dataset:
-    """With the model's channels, and with its outputs as labels."""
+    """Give the data the model's channels, and the model's outputs as its labels."""
     if (model := source.model) is None:
         return dataset
     facts = dataset.facts
-    outputs, class_names = match_classes(
-        facts.class_names, model, source.class_map, has_all_classes=dataset.has_all_classes
-    )
+    outputs, class_names = match_classes(dataset, model, source.class_map)
     repeats = 3 if (facts.shape[0], model.channels) == (1, 3) else 1
     if repeats == 1 and outputs == list(range(model.outputs)):
         return dataset

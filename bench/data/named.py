@@ -20,6 +20,10 @@ _DIGITS_SPLIT_SEED = 0
 _DIGITS_WHITE = 16
 
 
+class NotDownloadedError(Exception):
+    """A named dataset's files are absent, and the caller allows no download."""
+
+
 @dataclass(frozen=True)
 class Location:
     name: str

@@ -80,6 +80,7 @@ def test_a_map_gives_outputs_or_their_names(class_map):
         ("a.txt", "dog = 3\ncat = 1\n"),
         ("a.txt", "3: dog\n1: cat\n"),
         ("a.csv", "Classes\nclass;output\ndog;3\ncat;1\n"),
+        ("a.csv", "Output,note,Class\n3,x,dog\n1,,cat\n"),
         ("a.csv", "index,name\n3,dog\n1,cat\n"),
         ("a.json", json.dumps(["bird", "cat", "fox", "dog"])),
         ("a.json", json.dumps({"dog": 3, "cat": "1"})),
@@ -91,10 +92,43 @@ def test_map_files(name, text, tmp_path):
     assert outputs(["dog", "cat"], ModelInput(4), tmp_path / name) == [3, 1]
 
 
-def test_folders_named_by_number_that_two_conventions_order_differently(read, tmp_path):
-    save_folders(tmp_path, make_arrays(classes=11, test=11), [str(n) for n in range(11)])
-    with pytest.raises(InputError, match="sorted as text"):
-        read(tmp_path / "test", model=ModelInput(11))
+def numbered_folders(root, numbers):
+    classes = len(numbers)
+    arrays = make_arrays(classes=classes, train=classes, test=classes)
+    return save_folders(root, arrays, list(map(str, numbers)))
+
+
+@pytest.mark.parametrize("part", ["", "test"])
+@pytest.mark.parametrize(
+    ("numbers", "model", "expected"),
+    [
+        ([1, 2, 3], ModelInput(3), [0, 1, 2]),
+        ([1, 2, 3], ModelInput(3, (("a",), ("b",), ("c",))), [0, 1, 2]),
+        ([f"{n:02}" for n in range(1, 11)], ModelInput(10), list(range(10))),
+        ([3, 8], ModelInput(2), [0, 1]),
+        ([3, 8], ModelInput(10), [3, 8]),
+        (range(11), ModelInput(11, tuple((str(n),) for n in range(11))), [0, 1, 10, *range(2, 10)]),
+    ],
+)
+def test_folders_named_by_number(part, numbers, model, expected, read, tmp_path):
+    assert read(numbered_folders(tmp_path, numbers) / part, model=model).y_test.tolist() == expected
+
+
+@pytest.mark.parametrize("part", ["", "test"])
+@pytest.mark.parametrize("numbers", [range(11), range(1, 11), [3, 12]])
+def test_folders_that_sort_differently_as_text_need_a_map(part, numbers, read, tmp_path):
+    folder, model = numbered_folders(tmp_path / "data", numbers) / part, ModelInput(len(numbers))
+    with pytest.raises(InputError, match=r"numeric order.*sorted as text.*--class-map"):
+        read(folder, model=model)
+    (tmp_path / "order.txt").write_text("".join(f"{n}\n" for n in numbers))
+    class_map = read_class_map(tmp_path / "order.txt", model.outputs)
+    expected = [list(numbers).index(n) for n in sorted(numbers, key=str)]
+    assert read(folder, model=model, class_map=class_map).y_test.tolist() == expected
+
+
+def test_a_whole_dataset_is_not_taken_for_a_larger_models_first_outputs(read):
+    with pytest.raises(InputError, match="1,000 outputs and no names"):
+        read("digits", model=ModelInput(1000))
 
 
 def test_fingerprint_follows_the_outputs_and_is_the_datas_own_when_they_agree(read, tmp_path):
@@ -113,7 +147,13 @@ def test_fingerprint_follows_the_outputs_and_is_the_datas_own_when_they_agree(re
     assert len({own, *others}) == 3
 
 
-def test_a_table_of_three_columns_is_not_taken_for_a_list(tmp_path):
-    (tmp_path / "a.csv").write_text("class,output,note\ncat,0,x\ndog,2,y\n")
-    with pytest.raises(InputError, match="two columns"):
-        outputs(["dog", "cat"], ModelInput(3), tmp_path / "a.csv")
+def test_titles_say_which_column_of_numbers_is_the_output(tmp_path):
+    (tmp_path / "a.csv").write_text("output,class\n1,0\n2,1\n0,2\n")
+    assert outputs([0, 1, 2], ModelInput(3), tmp_path / "a.csv") == [1, 2, 0]
+
+
+@pytest.mark.parametrize("text", ["name,id,note\n0,0,x\n1,2,y\n", "model,data\n1,0\n0,1\n"])
+def test_a_table_whose_columns_are_unclear_is_refused(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match="two columns titled 'class' and 'output'"):
+        outputs([0, 1], ModelInput(3), tmp_path / "a.csv")

@@ -19,9 +19,9 @@ DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 FETCH = """
 import sys
 from pathlib import Path
-from bench.data.downloads import Archive, fetch
+from bench.data.downloads import fetch
 url, file, md5, root = sys.argv[1:]
-fetch("cifar10", [Archive(url, Path(file), md5)], Path(root))
+fetch("cifar10", {Path(file): (url, md5)}, Path(root))
 """
 
 each_download = pytest.mark.parametrize("name", PUBLISHERS)
@@ -62,7 +62,6 @@ def test_failed_download_says_which_file_to_put_where(name, answer, server, read
     places = places_advised(read, name)
     assert places.keys() == files.keys()
     for file, place in places.items():
-        assert not place.exists()
         put(place, files[file])
     server.requests.clear()
     assert_holds(read(name), arrays)
@@ -75,8 +74,7 @@ def test_archive_cut_by_an_earlier_download_is_replaced(name, server, read, monk
     places = places_advised(read, name)
     for file, place in places.items():
         put(place, files[file][:-9])
-    with pytest.raises(BenchError, match="the file there is truncated"):
-        read(name)
+    assert places_advised(read, name) == places
     assert all(place.read_bytes() == files[file][:-9] for file, place in places.items())
     server.files = files
     assert_holds(read(name), arrays)
@@ -149,18 +147,16 @@ def test_second_process_waits_for_the_first(killed, server, read, data_dir, monk
     command = [sys.executable, "-c", FETCH, server.url + file, file, md5(content), data_dir]
     with subprocess.Popen(command) as first, ThreadPoolExecutor() as pool:
         try:
-            while not any(data_dir.glob("*.partial")):
+            while not (data_dir / file).exists():
                 assert first.poll() is None
                 time.sleep(0.02)
             requests = len(server.requests)
             second = pool.submit(read, "cifar10")
             wait([second], timeout=0.5)
             assert len(server.requests) == requests
-            assert not (data_dir / file).exists()
             if killed:
                 first.kill()
         finally:
             server.flowing.set()
         assert_holds(second.result(), arrays)
     assert (len(server.requests) > requests) == killed
-    assert not any(data_dir.glob("*.partial"))

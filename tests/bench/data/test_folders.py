@@ -1,15 +1,16 @@
 import os
 import shutil
+import struct
 import unicodedata
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 from torchvision.datasets import ImageFolder
 
 from bench.data import choose_images
 from bench.errors import InputError
-from tests.bench.data.samples import assert_holds, make_arrays, save_folders, save_npz
+from tests.bench.data.samples import as_image, assert_holds, make_arrays, save_folders, save_npz
 
 
 @pytest.fixture
@@ -57,6 +58,8 @@ def sixteen_bits(image):
         (1, {}),
         (1, {"change": translucent}),
         (1, {"change": sixteen_bits}),
+        (1, {"change": sixteen_bits, "suffix": ".pgm"}),
+        (1, {"change": sixteen_bits, "suffix": ".tif"}),
     ],
 )
 def test_ordinary_forms_match_the_npz(channels, form, read, root, tmp_path):
@@ -116,11 +119,36 @@ def test_unlabelled_test_folder_gives_way_to_val(arrays, read, root):
     assert_holds(read(root), arrays)
 
 
-def test_photo_taken_sideways_is_turned_upright(arrays, read, root):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    with Image.open(root / "train/a/000.png") as image:
-        image.transpose(Image.Transpose.ROTATE_90).save(root / "train/a/000.png", exif=exif)
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp"])
+def test_photos_are_turned_upright_as_pillow_does_it(suffix, read, root):
+    (root / "a").mkdir(parents=True)
+    exif, expected = Image.Exif(), []
+    for orientation in range(1, 9):
+        exif[ExifTags.Base.Orientation] = orientation
+        path = root / f"a/{orientation}{suffix}"
+        as_image(make_arrays((3, 8, 8))["x_test"][0]).save(path, exif=exif)
+        with Image.open(path) as image:
+            expected.append(np.asarray(ImageOps.exif_transpose(image)).transpose(2, 0, 1))
+    np.testing.assert_array_equal(read(root).x_test, expected)
+
+
+def sideways_exif(tag, kind, value):
+    entries = sorted([(ExifTags.Base.Orientation, 3, 1, b"\6"), (tag, kind, len(value), value)])
+    packed = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    return b"Exif\0\0II*\0\x08\0\0\0\2\0" + packed + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("exif", "sideways"),
+    [
+        (sideways_exif(ExifTags.Base.XResolution, 2, b"72\0"), True),
+        (sideways_exif(ExifTags.Base.ResolutionUnit, 2, b"in\0"), True),
+        (b"Exif\0\0not a TIFF header", False),
+    ],
+)
+def test_mistyped_exif_does_not_stop_a_photo(exif, sideways, arrays, read, root):
+    with Image.open(path := root / "train/a/000.png") as image:
+        (image.transpose(Image.Transpose.ROTATE_90) if sideways else image).save(path, exif=exif)
     assert_holds(read(root), arrays)
 
 

@@ -35,6 +35,20 @@ def test_splits_and_fingerprints_never_change(read):
     assert read("digits", split="val").facts.fingerprint == "252ff099813a509e"
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, "9ee09b262e3f0c2b"),
+        ({"image_size": (4, 5)}, "61d116951792a82d"),
+        ({"resize": 5}, "4f69bf0e4b171c5c"),
+    ],
+)
+def test_fingerprints_of_resized_test_images_never_change(options, expected, read, tmp_path):
+    arrays = make_arrays()
+    np.savez(tmp_path / "a.npz", x=arrays["x_test"], y=arrays["y_test"])
+    assert read(tmp_path / "a.npz", **options).facts.fingerprint == expected
+
+
 @pytest.mark.parametrize("key", ["x_train", "y_train", "x_test", "y_test"])
 def test_one_changed_value_changes_the_fingerprint(key, read, tmp_path):
     arrays = make_arrays()

@@ -1,11 +1,10 @@
-import io
 import pickle
 import tracemalloc
-import zipfile
 
 import numpy as np
 import pytest
 
+from bench.data import images
 from bench.errors import InputError
 from tests.bench.data.samples import assert_holds, make_arrays, save_npz
 
@@ -152,52 +151,41 @@ def test_missing_key_lists_what_is_there(read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"),
+    "change",
     [
-        (lambda content: content[:-100], "truncated"),
-        (lambda content: content[:1000] + b"xxxx" + content[1004:], "damaged"),
-        (lambda content: content.replace(b"PK\1\2-\3-", b"PK\1\2-\3\xff"), "damaged"),
-        (lambda _: b"", "is empty"),
-        (lambda _: b"\n<!DOCTYPE html><p>Quota exceeded", "web page"),
-        (lambda _: b"label,pixel0\n1,0\n", "not an .npz"),
+        lambda content: content[:-100],
+        lambda content: content[:1000] + b"xxxx" + content[1004:],
+        lambda content: content.replace(b"PK\1\2-\3-", b"PK\1\2-\3\xff"),
+        lambda _: b"",
+        lambda _: b"\n<!DOCTYPE html><p>Quota exceeded",
     ],
 )
-def test_unreadable_files_name_the_cause(change, cause, read, path):
+def test_unreadable_files_are_refused(change, read, path):
     path.write_bytes(change(save_npz(path, make_arrays()).read_bytes()))
-    with pytest.raises(InputError, match=f"2024.npz .*{cause}"):
+    with pytest.raises(InputError, match=r"2024\.npz is damaged, or is not an \.npz"):
         read(path)
 
 
 def test_pickles_are_never_loaded(read, path, tmp_path):
     trap = Trap(tmp_path / "sprung")
-    with pytest.raises(InputError, match="y_test holds pickled"):
+    with pytest.raises(InputError, match=r"Object arrays.*never loaded"):
         read(save_npz(path, make_arrays() | {"y_test": np.array([trap] * 6)}))
     path.write_bytes(pickle.dumps(trap))
-    with pytest.raises(InputError, match="is a pickle"):
+    with pytest.raises(InputError, match="never loaded"):
         read(path)
     assert not trap.path.exists()
 
 
-@pytest.mark.parametrize(
-    ("side", "size", "cause"),
-    [
-        (100_000, None, "limit is 32 GiB"),
-        (8, (100_000, 100_000), "limit is 32 GiB"),
-        (5_000, None, "truncated"),
-    ],
-)
-def test_huge_images_are_refused_before_allocating(side, size, cause, read, path):
-    arrays, header = make_arrays(), io.BytesIO()
-    del arrays["x_train"]
-    fields = {"descr": "|u1", "fortran_order": False, "shape": (12, 3, side, side)}
-    np.lib.format.write_array_header_1_0(header, fields)
-    with zipfile.ZipFile(save_npz(path, arrays), "a") as archive:
-        archive.writestr("x_train.npy", header.getvalue())
+@pytest.mark.parametrize(("side", "size"), [(1000, None), (8, (1000, 1000))])
+def test_data_past_the_limit_is_refused_before_allocating(side, size, read, path, monkeypatch):
+    path.parent.mkdir()
+    np.savez_compressed(path, **make_arrays() | {"x_train": np.zeros((12, 3, side, side), "u1")})
+    monkeypatch.setattr(images, "MAX_BYTES", 10**7)
     tracemalloc.start()
     try:
-        with pytest.raises(InputError, match=cause):
+        with pytest.raises(InputError, match="once decoded, and the limit is"):
             read(path, image_size=size)
-        assert tracemalloc.get_traced_memory()[1] < 20e6
+        assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
 

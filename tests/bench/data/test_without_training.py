@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from bench.data import DataSource, ModelInput, Resizing, images, load, pin
+from bench.data import DataSource, ModelInput, images, load, pin
 from bench.errors import BenchError, InputError
 from tests.bench.data.samples import as_image, make_arrays, save_folders, save_npz
 
@@ -66,6 +66,10 @@ def test_images_never_take_another_splits_labels(read, tmp_path):
         (",file,class\n", '7,"{path}", "{label}"\n'),
         ("id,path,width,Label,split\n", "7,{root}/{path},10,{label},Test\n"),
         ("", "{path} {label}\n"),
+        ("file|animal|part\n", "{path}|{label}|Test\n"),
+        ("", "{path},{label},test\n"),
+        ("path,label,tags\n", "{path},{label},old;blurred;x\n"),
+        ("# Exported today, by me\npath,label\n", "{path},{label}\n# checked, twice\n"),
     ],
 )
 def test_csv_forms(header, row, read, root):
@@ -86,6 +90,7 @@ def test_csv_labels_that_are_numbers_are_sorted_as_numbers(read, root):
 def test_csv_with_splits_is_the_same_data_as_its_folders(read, root):
     files = [file.relative_to(root) for file in sorted(root.glob("*/*/*"))]
     rows = [f"{file},{file.parts[1]},{file.parts[0]}" for file in files]
+    rows[0] += "ing"  # which is the same split as train
     (root / "list.csv").write_text("\n".join(["path,label,split", *rows]))
     assert read(root / "list.csv").facts.fingerprint == read(root).facts.fingerprint
 
@@ -100,9 +105,14 @@ def test_csv_with_splits_is_the_same_data_as_its_folders(read, root):
         ("{0},a\n,b\n", "line 2: '' is not the path"),
         ("{0},a\n{0},b\n", "line 2: .* is also on line 1"),
         ("{0},a\n{1},tabby, cat\n", "line 2 has over 2 cells"),
-        ("{0},1\n{1},2\n{2},N/A\n", "'N/A' is not a whole number"),
+        ("{0},1\n{1},2\n{2},?\n", "'\\?' is not a whole number"),
+        ("{0},a\n{1},b\n{2},#N/A\n", "line 3: .* has no label"),
+        ("path,label,split\n{0},a,dev\n{1},a,test\n", "line 2: the split is 'dev'"),
+        ("path,label,fold\n{0},a,dev\n{1},a,test\n", "line 2: the split is 'dev'"),
         ("path,kind,breed\n{0},a,b\n", "which column holds the labels"),
         ("path,label,split\n{0},a,test\n{1},a,dev\n", "line 3: the split is 'dev'"),
+        ('path,label,note\n{0},a,"blurred\n{1},b,\n', "check the quotes after line 1"),
+        ('{0},"a\n{1},b"\n', "control character"),
         ("{0},caf\xe9\n", "not UTF-8"),
     ],
 )
@@ -207,28 +217,19 @@ def test_only_attacked_files_are_decoded_and_fewer_are_the_same_data(read, tmp_p
 
 
 @pytest.mark.parametrize("size", [(37, 50), (51, 36), (20, 20)])
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-def test_resize_then_crop_is_torchvisions(size, interpolation, read, tmp_path):
+def test_resize_then_crop_is_torchvisions(size, read, tmp_path):
     arrays = make_arrays((3, *size))
     reference = transforms.Compose(
         [
-            transforms.Resize(29, transforms.InterpolationMode(interpolation)),
+            transforms.Resize(29),
             transforms.CenterCrop(24),
             transforms.PILToTensor(),
         ]
     )
     expected = np.stack([reference(as_image(x)) for x in arrays["x_test"]])
-    options = {"model": ModelInput(3, resizing=Resizing(29, (24, 24), interpolation))}
-    if interpolation == "bilinear":
-        options = {"resize": 29, "image_size": (24, 24)}
+    options = {"resize": 29, "image_size": (24, 24)}
     for path in save_folders(tmp_path / "a", arrays), save_npz(tmp_path / "a.npz", arrays):
         np.testing.assert_array_equal(read(path, **options).x_test, expected)
-
-
-def test_tensors_that_have_the_models_size_are_not_cropped_again():
-    model = ModelInput(3, resizing=Resizing(8, (6, 10)))
-    for given in tensors(), TensorDataset(*tensors()):
-        assert_holds_test_images(load(DataSource(given, model=model)), names="012")
 
 
 def test_grey_images_are_repeated_for_a_colour_model():
