@@ -29,7 +29,7 @@ def match_classes(
     known = _Names(aliases)
     if class_map:
         outputs = _mapped(classes, model.outputs, known, class_map)
-    elif any(map(known.find, classes)):
+    elif any(map(known.find, classes)) and not _yields_outputs(dataset, model.outputs, known):
         # Two of ImageNet's classes are called "crane": a full list tells them apart by position.
         outputs = [
             index
@@ -78,6 +78,20 @@ def _has_chosen_labels(dataset: Dataset) -> bool:
     """Whether a torch dataset does more than count its classes from 0."""
     labels = dataset.yielded_labels
     return labels is not None and labels != tuple(range(len(labels)))
+
+
+def _yields_outputs(dataset: Dataset, outputs: int, known: "_Names") -> bool:
+    """Whether a torch dataset's bare labels are outputs, where the model's names are numbers."""
+    classes, labels = dataset.facts.class_names, dataset.yielded_labels or ()
+    if classes != tuple(str(label) for label in labels if 0 <= label < outputs):
+        return False
+    by_name = list(map(known.find, classes))
+    if all(by_name) and by_name != [[label] for label in labels]:
+        raise InputError(
+            f"The dataset's labels ({some(classes)}) may be the model's outputs, or the names of "
+            f"other outputs ({some([found[0] for found in by_name])}). {MAP_ADVICE}"
+        )
+    return True
 
 
 def _without_names(dataset: Dataset, outputs: int, aliases: Aliases) -> list[int]:

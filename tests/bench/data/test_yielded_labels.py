@@ -106,3 +106,11 @@ def test_names_follow_class_to_idx_to_a_model_that_has_them(tmp_path):
 def test_labels_that_may_not_be_the_models_need_a_map(names, labels, model, cause, tmp_path):
     with pytest.raises(InputError, match=f"{cause}.*--class-map"):
         scored_labels(image_folder(tmp_path, names, labels), model)
+
+
+def test_bare_labels_for_a_model_whose_names_are_numbers():
+    model, x = named("1", "2", "3"), make_arrays()["x_test"]
+    assert scored_labels(list(zip(x, [0, 1, 2], strict=False)), model) == [0, 1, 2]
+    assert scored_labels(list(zip(x, [1, 2, 3], strict=False)), model) == [0, 1, 2]
+    with pytest.raises(InputError, match="may be the model's outputs, or the names"):
+        scored_labels(list(zip(x, [1, 2, 1], strict=False)), model)
