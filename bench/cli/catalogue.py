@@ -16,7 +16,7 @@ from bench.errors import InputError
 from bench.measure.evaluation import MEASUREMENTS
 from bench.measure.protocol import SUITES
 from bench.models import architecture
-from bench.models.architecture import STAND_INS
+from bench.models.architecture import NARROW_ARCHITECTURES
 from bench.plugins.methods import REGISTRIES, find_class
 from defenses.defense import Defense
 from defenses.recipe import Recipe
@@ -48,7 +48,10 @@ def print_catalogue(console: Console, defenses: Sequence[str], attacks: Sequence
         ),
     )
     _heading(console, "Architectures (or file.py:factory)")
-    _grid(console, [[", ".join(n for n in architecture.REGISTRY.names() if n not in STAND_INS)]])
+    _grid(
+        console,
+        [[", ".join(n for n in architecture.REGISTRY.names() if n not in NARROW_ARCHITECTURES)]],
+    )
     _heading(console, "Presets, and what they set over the defaults above")
     for preset in presets().values():
         changes = [f"{key}={_shown(value)}" for key, value in preset.set.items()]

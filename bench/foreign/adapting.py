@@ -1,21 +1,18 @@
 """Trying someone's module on real images, to learn how to call it and read its output."""
 
 import warnings
-from collections.abc import Collection
 from contextlib import suppress
 from itertools import product
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bench.errors import InputError
 from bench.foreign.classifier import (
     LOGITS_KEY,
     Classifier,
     answers,
-    close,
-    learning,
     parts_of,
     within_unit_range,
 )
@@ -51,8 +48,11 @@ def adapt(
         with warnings.catch_warnings(action="ignore"), evaluating_all(adapted) as modules:
             answer = _first_answer(adapted, sample[:2])
             adapted.part = _find_scores(answer, logits, classes if standard_classes else 0, name)
-            scores = adapted.own_scores(sample)
-            _look_for_adaptation(adapted, modules, sample, name)
+            _look_for_gradient_steps(adapted, sample[:2])
+            before = [tensor.clone() for tensor in tensors_of(modules)]
+            first, scores = answers(adapted.own_scores, sample[:2]), adapted.own_scores(sample)
+            changed = not all(map(torch.equal, before, tensors_of(modules)))
+            remembers = changed and not first.equal(answers(adapted.own_scores, sample[:2]))
     except InputError:
         raise
     except Exception as error:
@@ -62,6 +62,11 @@ def adapt(
         ) from error
     if not scores.isfinite().all():
         raise InputError(f"'{name}' gives NaN or infinite outputs on clean images.")
+    if remembers:
+        raise InputError(
+            f"'{name}' changes its own tensors as it runs, so an answer depends on the images and "
+            "attacks that came before it. Make it reset itself on each call."
+        )
 
     single, sums = scores.shape[1] == 1, scores.float().sum(1)
     adapted.classes = max(2, scores.shape[1])
@@ -81,8 +86,9 @@ def _first_answer(adapted: Classifier, x: Tensor) -> Any:
     precision = (w.dtype for w in adapted.model.parameters() if w.is_floating_point())
     dtypes = dict.fromkeys([torch.float32, next(precision, torch.float32)])
     errors = []
-    for adapting, dtype in product([None, _trainable(adapted)], dtypes):
-        adapted.adapting, adapted.dtype = adapting, dtype
+    for needs_grad_mode, dtype in product([False, True], dtypes):
+        adapted.needs_grad_mode, adapted.dtype = needs_grad_mode, dtype
+        adapted.adapting = _trainable(adapted) if needs_grad_mode else None
         try:
             return adapted.answer(x)
         except RuntimeError as error:
@@ -94,26 +100,22 @@ def _trainable(adapted: Classifier) -> list[int]:
     return [at for at, weight in enumerate(adapted.model.parameters()) if weight.requires_grad]
 
 
-def _look_for_adaptation(
-    adapted: Classifier, modules: Collection[nn.Module], sample: Tensor, name: str
-) -> None:
-    """Allow a module that adapts to each batch, and refuse one that remembers earlier batches."""
-    x, tensors = sample[:2], tensors_of(modules)
-    before = [tensor.clone() for tensor in tensors]
-    first = answers(adapted.own_scores, x)
-    adapted.own_scores(sample[-2:].flip(-1))
-    changed = not all(map(torch.equal, before, tensors_of(modules)))
-    if changed and first.isfinite().all() and not first.equal(answers(adapted.own_scores, x)):
-        raise InputError(
-            f"'{name}' changes its own tensors as it runs, so an answer depends on the images and "
-            "attacks that came before it. Make it reset itself after each call."
-        )
-    # Attacks freeze the weights, which may stop a module's own gradient steps without an error.
-    trainable = _trainable(adapted)
-    with suppress(Exception), learning(adapted.model, []):
-        if close(first, answers(adapted.own_scores, x)):
-            return
-    adapted.adapting = trainable
+def _look_for_gradient_steps(adapted: Classifier, x: Tensor) -> None:
+    """Attacks freeze the weights, which would stop a module's own steps, often without an error.
+
+    Under `no_grad`, only a module that switches gradients on saves tensors for a backward pass.
+    """
+    saved: list[None] = []
+
+    def note(tensor: Tensor) -> Tensor:
+        saved.append(None)
+        return tensor.detach().clone()
+
+    # torch.func refuses these hooks, and takes gradients of frozen weights too.
+    with suppress(RuntimeError), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+        adapted.answer(x)
+        if saved:
+            adapted.adapting = _trainable(adapted)
 
 
 def _find_scores(answer: Any, chosen: str | None, classes: int, name: str) -> str | int | None:

@@ -39,6 +39,8 @@ class Classifier(nn.Module):
         """2 for a module that `.squeeze()` breaks on a batch of one."""
         self.clamps = False
         """Whether black and white pixels have no gradient, as after `x.clamp(0, 1)`."""
+        self.needs_grad_mode = False
+        """Whether the forward pass fails under `torch.no_grad()`."""
         self.adapting: list[int] | None = None
         """If the forward pass itself takes gradients: the positions of the weights that get one."""
 
@@ -54,7 +56,8 @@ class Classifier(nn.Module):
             return self.model(x.to(self.dtype))
         # Attacks get the gradient at the adapted weights, even if the module then resets them.
         copying = torch.autograd.graph.saved_tensors_hooks(Tensor.clone, lambda saved: saved)
-        with learning(self.model, self.adapting), torch.enable_grad(), copying:
+        mode = torch.set_grad_enabled(self.needs_grad_mode or torch.is_grad_enabled())
+        with mode, copying, _learning(self.model, self.adapting):
             return self.model(x.to(self.dtype))
 
     def own_scores(self, x: Tensor) -> Tensor:
@@ -100,7 +103,7 @@ class Classifier(nn.Module):
 
 
 @contextmanager
-def learning(model: nn.Module, positions: list[int]) -> Iterator[None]:
+def _learning(model: nn.Module, positions: list[int]) -> Iterator[None]:
     """Inside, only the weights at these positions require gradients."""
     before = [(weight, weight.requires_grad) for weight in model.parameters()]
     for position, (weight, _) in enumerate(before):

@@ -95,21 +95,9 @@ def load_program(path: Path, kind: str, *, allow_code: bool) -> nn.Module:
             exported = move_to_device_pass(torch.export.load(file), "cpu")
         (name,) = exported.graph_signature.user_inputs
         example = next(node.meta["val"] for node in exported.graph.nodes if node.name == name)
-        return Program(_Exported(exported.module()), example.shape, example.dtype)
+        return Program(exported.module(), example.shape, example.dtype)
     except Exception as error:
         raise InputError(f"{path} is a {kind} program that torch cannot load: {error}") from error
-
-
-class _Exported(nn.Module):
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def train(self, mode: bool = True) -> "_Exported":
-        return self  # It keeps the mode that it was exported in, and refuses to be told one.
-
-    def forward(self, x: Tensor) -> Any:
-        return self.module(x)
 
 
 def load_onnx(path: Path) -> tuple[Program, Program | None, bytes]:

@@ -52,7 +52,7 @@ def snapshot(model: nn.Module) -> None:
             if isinstance(held, torch.optim.Optimizer):
                 on_exit(partial(held.load_state_dict, deepcopy(held.state_dict())))
     # Some layers, such as LoRA's, change their weights when they are told a mode.
-    for module in modules:
+    for module in reversed(modules):
         if type(module).train is not nn.Module.train:
             on_exit(partial(set_mode, module, getattr(module, "training", False)))
 

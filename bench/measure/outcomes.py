@@ -15,7 +15,7 @@ from attacks.target import Target
 from bench.config.settings import as_json
 from bench.measure.chunked import ChunkedUnit, Columns, Work
 from bench.measure.passes import count_passes
-from bench.measure.scoring import attacked_form, check_proposal, lent, standing
+from bench.measure.scoring import attacked_form, check_proposal, isolated_copy, standing
 from bench.measure.weights import TrainedWeights
 from bench.plugins.methods import Method
 from bench.plugins.registry import Origin
@@ -129,7 +129,7 @@ class AttackUnit(ChunkedUnit):
         x, y = work.batch(rows)
         attack, target = self.method.build(), work.scorer.target
         target.passes = 0
-        with nullcontext(target) if self.method.origin.builtin else lent(target) as model:
+        with nullcontext(target) if self.method.origin.builtin else isolated_copy(target) as model:
             problem = Problem(
                 model=model,
                 x=x.clone(),

@@ -137,7 +137,7 @@ def attacked_form(
 
 
 @contextmanager
-def lent(target: Target) -> Iterator[Target]:
+def isolated_copy(target: Target) -> Iterator[Target]:
     """For a plug-in's attack, which may change the model's mode or weights."""
     try:
         copy = deepcopy(target)

@@ -43,7 +43,7 @@ ARCHITECTURES: dict[str, Factory] = {
 NARROW = "-narrow"
 
 # The smoke preset trains these in their place: the same blocks, few and thin.
-STAND_INS: dict[str, Factory] = {
+NARROW_ARCHITECTURES: dict[str, Factory] = {
     "resnet20-narrow": partial(ResNet, depths=(1, 1), width=8),
     "resnet32-narrow": partial(ResNet, depths=(1, 1, 1), width=8),
     "resnet56-narrow": partial(ResNet, depths=(1, 1, 2), width=8),
@@ -53,7 +53,7 @@ STAND_INS: dict[str, Factory] = {
     "vgg11-narrow": partial(vgg11, width=4),
 }
 
-REGISTRY = Registry("architecture", "fdt_bench.architectures", ARCHITECTURES | STAND_INS)
+REGISTRY = Registry("architecture", "fdt_bench.architectures", ARCHITECTURES | NARROW_ARCHITECTURES)
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ class Architecture:
     """With it, members start from its weights, and keep its normalisation."""
 
     @classmethod
-    def find(cls, reference: str | Factory, *, stand_in: bool = False) -> "Architecture":
+    def find(cls, reference: str | Factory, *, narrow: bool = False) -> "Architecture":
         if isinstance(reference, str) and is_pretrained(reference):
             pretrained = find_pretrained(reference)
             return cls(Origin(reference, reference, reference, pretrained.digest), pretrained)
         origin = REGISTRY.find(reference)
-        if stand_in and origin.builtin and origin.name + NARROW in STAND_INS:
+        if narrow and origin.builtin and origin.name + NARROW in NARROW_ARCHITECTURES:
             origin = REGISTRY.find(origin.name + NARROW)
         return cls(origin)
 

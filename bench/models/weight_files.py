@@ -20,7 +20,7 @@ State = dict[str, Tensor]
 
 USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|teacher)(?![a-z])", re.IGNORECASE)
-# What weight averaging and profilers add to a state dict.
+# Weight averaging and profilers add these to a state dict.
 BOOKKEEPING = ("n_averaged", "total_ops", "total_params")
 SHOWN_NAMES = 8
 
@@ -35,7 +35,7 @@ ALLOW_CODE = "If you trust its source, give --allow-code to `bench eval`"
 
 
 class _Skipped:
-    """Is unpickled in place of any class that torch does not know to be harmless."""
+    """Unpickled in place of any class that torch does not know to be harmless."""
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -80,13 +80,13 @@ def read_file(path: Path, *, allow_code: bool = False) -> object:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             if allow_code:
                 return torch.load(file, map_location="cpu", weights_only=False)
-            with torch.serialization.safe_globals(_stand_ins(path)):
+            with torch.serialization.safe_globals(_placeholders(path)):
                 return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:
         raise InputError(f"{path} cannot be read: {diagnose(path, error)}") from error
 
 
-def _stand_ins(path: Path) -> list[Any]:
+def _placeholders(path: Path) -> list[Any]:
     return [
         (_SkippedMapping if name.lower().endswith("dict") else _Skipped, name)
         for name in _foreign_classes(path) or USUAL_CLASSES

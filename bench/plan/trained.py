@@ -91,7 +91,7 @@ def _architecture(
 ) -> tuple[Architecture, GivenWeights | None]:
     if not request.init:
         name = request.arch or resolved.preset.arch
-        return Architecture.find(name, stand_in=resolved.preset.stand_ins), None
+        return Architecture.find(name, narrow=resolved.preset.stand_ins), None
     facts = resolved.facts
     given = GivenWeights.read(
         [Path(path).expanduser() for path in request.init],

@@ -84,7 +84,7 @@ def _surrogate(setup: TrainingSetup, network: str, epochs: int, stand_ins: bool)
         untrained = replace(setup, arch=given.arch, recipe=Recipe(epochs=0))
         return replace(vanilla_member(untrained, "surrogate", 0), given=given)
     same = network == "same"
-    arch = setup.arch if same else Architecture.find(network, stand_in=stand_ins)
+    arch = setup.arch if same else Architecture.find(network, narrow=stand_ins)
     recipe = replace(setup.recipe, epochs=epochs or setup.recipe.epochs)
     return vanilla_member(replace(setup, arch=arch, recipe=recipe), "surrogate", 0)
 

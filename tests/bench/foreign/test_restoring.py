@@ -123,6 +123,32 @@ def test_a_model_that_keeps_adapting_is_refused_and_comes_back(tmp_path):
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
+class Tent(Adapting):
+    """As its authors wrote it: it resets first, and returns the logits that it stepped on."""
+
+    @torch.enable_grad()
+    def forward(self, x):
+        self.net.load_state_dict(self.start)
+        for _ in range(2):
+            logits = self.net(x)
+            (-(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()).backward()
+            self.optimiser.step()
+            self.optimiser.zero_grad()
+        return logits
+
+
+def test_a_model_that_resets_before_each_batch_is_scored_and_comes_back(tmp_path):
+    before = state(model := Tent())
+    clean = counts(evaluate(model, tmp_path))[0]
+    assert state(model) == before
+    x, y = digits()
+    assert clean == (model(x).argmax(1) == y).sum()
+
+
+def functional(net, x):
+    return net(x - 0.1 * torch.func.grad(lambda x: net(x).log_softmax(1).amax(1).sum())(x).sign())
+
+
 def sharpened(net, x):
     """ODIN's step towards the predicted class, written with no thought of `no_grad`."""
     x = x.requires_grad_()
@@ -139,7 +165,7 @@ def purified(net, x):
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")
-@pytest.mark.parametrize("forward", [sharpened, purified])
+@pytest.mark.parametrize("forward", [sharpened, purified, functional])
 def test_a_model_that_takes_a_gradient_in_its_forward_pass_is_scored(tmp_path, forward):
     x, y = digits()
     right = int((Calling(forward)(x).argmax(1) == y).sum())

@@ -4,7 +4,7 @@ import torchvision
 from torch.nn import functional as F
 
 from bench import Ensemble
-from bench.models.architecture import ARCHITECTURES, STAND_INS, Architecture
+from bench.models.architecture import ARCHITECTURES, NARROW_ARCHITECTURES, Architecture
 from bench.models.networks import conv1x1
 from bench.models.tuning import tuned_for_attacks
 
@@ -48,7 +48,7 @@ def test_a_training_step_lowers_the_loss(name):
     assert F.cross_entropy(member(x), y) < before
 
 
-@pytest.mark.parametrize("name", ["small-cnn", *STAND_INS])
+@pytest.mark.parametrize("name", ["small-cnn", *NARROW_ARCHITECTURES])
 def test_any_shape_trains_on_a_batch_of_one(name):
     for shape in [(1, 2, 2), (1, 28, 28), (3, 64, 64), (4, 9, 33)]:
         member = Architecture.find(name).member(shape, 200)
@@ -56,7 +56,7 @@ def test_any_shape_trains_on_a_batch_of_one(name):
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 20, 24)], ids=str)
-@pytest.mark.parametrize("name", ["small-cnn", "resnet20-pad", *STAND_INS])
+@pytest.mark.parametrize("name", ["small-cnn", "resnet20-pad", *NARROW_ARCHITECTURES])
 def test_the_tuned_form_is_the_same_function(name, shape):
     torch.manual_seed(0)
     mean, std = [0.4] * shape[0], [0.2] * shape[0]

@@ -44,7 +44,7 @@ def usual_wide_resnet(units, widths):
     ("arch", "units", "widths", "prefix"),
     [
         ("wrn-28-10-narrow", 1, (4, 8, 16, 32), "module."),
-        ("wrn-34-10", 5, (16, 160, 320, 640), ""),
+        ("wrn-28-10", 4, (16, 160, 320, 640), ""),
     ],
 )
 @torch.no_grad()
