@@ -21,7 +21,7 @@ _TITLES = ("class", "output")
 
 
 def read_class_map(given: Any, outputs: int) -> ClassMap:
-    """From pairs or from the names of all outputs in order: in Python, as text, or in a file."""
+    """Read pairs, or the names of all outputs in order, given in Python, as text or in a file."""
     where = "--class-map"
     if isinstance(given, str) and "=" in given and not given.lower().endswith(_MAP_SUFFIXES):
         given = [pair.rpartition("=")[::2] for pair in given.split(",") if pair.strip()]

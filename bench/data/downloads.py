@@ -1,4 +1,4 @@
-"""The publishers' own files: which torchvision downloads, checks and reads."""
+"""The publishers' own files, which torchvision downloads, checks and reads."""
 
 import gzip
 import hashlib

@@ -221,7 +221,7 @@ def _turn_upright(image: Image.Image) -> None:
 
 
 def _refuse_stack(image: Image.Image, file: File) -> None:
-    """A TIFF's further pages are slices or bands, unless they are smaller previews."""
+    """Refuse a TIFF of several slices or bands. Smaller pages are only previews."""
     if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
         size = image.size
         image.seek(1)

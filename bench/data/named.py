@@ -1,4 +1,4 @@
-"""The named datasets: their facts and defaults in datasets.toml, and where a name leads."""
+"""The named datasets: their facts and defaults in datasets.toml, and finding their files."""
 
 import os
 import tomllib
@@ -32,7 +32,7 @@ class Location:
 
 
 def locate(source: DataSource) -> Location:
-    """A name comes before a path that is spelt the same, for which there is ./name."""
+    """Find the dataset. A name wins over a path that is spelt the same, unless that has ./."""
     root = _data_folder(source)
     saved = {path.stem: path for path in sorted(root.glob("*.[nN][pP][zZ]"))}
     if name := names.find(source.dataset, catalogue()):
@@ -49,14 +49,14 @@ def locate(source: DataSource) -> Location:
 
 
 def catalogue() -> Mapping[str, DataFacts]:
-    """The official facts of the named datasets."""
+    """Return the official facts of the named datasets."""
     return {name: _facts(name, entry, official=True) for name, entry in _tables()["named"].items()}
 
 
 def facts_of(
     name: str, shape: Shape, class_names: tuple[str, ...], train_images: int, test_images: int
 ) -> DataFacts:
-    """A named dataset's defaults go to images with its name, its shape and its class count."""
+    """Describe data, with a named dataset's defaults if name, shape and class count agree."""
     known = catalogue().get(names.find(name, catalogue()) or "")
     if known is None or (known.shape, len(known.class_names)) != (shape, len(class_names)):
         own = _tables()["own"]

@@ -76,7 +76,7 @@ def _names_image(cell: str) -> bool:
 
 
 def _header_and_body(path: Path) -> tuple[list[str], Rows]:
-    """The body starts at the first path of an image. Titles and comments are passed over."""
+    """Split a table at its first path of an image, passing over titles and comments."""
     header: list[str] = []
     body: dict[int, list[str]] = {}
     for number, cells in read_rows(path, "\t;,|", " ").items():
