@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from attacks.contract import Attack
 from bench.config import names
-from bench.config.options import options_of
-from bench.config.request import DEFAULT_STORE, EvalRequest, Placement, TrainRequest
+from bench.config.options import Options, options_of
+from bench.config.request import EvalRequest, Placement, TrainRequest
 from bench.errors import InputError
 from bench.foreign.restoring import restore_on_exit
 from bench.models.ensemble import Ensemble
@@ -236,7 +236,7 @@ def _of_run(options: Mapping[str, Any]) -> dict[str, Any]:
     return {names.match(name, known, "argument"): value for name, value in options.items()}
 
 
-def _fields(kind: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _fields(kind: type[Options], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Pick a class's options from the arguments, which are named after a field or its flag."""
     return {
         field: arguments[name]
@@ -248,8 +248,8 @@ def _fields(kind: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
 def _rows(
     kind: type[TrainRequest | EvalRequest], arguments: Mapping[str, Any], studies: Studies = ()
 ) -> "pandas.DataFrame":
-    request, out = kind.of(**_fields(kind, arguments)), Path(arguments.get("out", DEFAULT_STORE))
-    placement = Placement(**_fields(Placement, arguments) | {"out": out})
+    request = kind.of(**_fields(kind, arguments))
+    placement = Placement.of(**_fields(Placement, arguments))
     pipeline = Pipeline(placement, Console(stderr=True, quiet=arguments.get("quiet", False)))
     # The caller may have switched gradients off.
     with torch.inference_mode(False), restore_on_exit():

@@ -19,7 +19,7 @@ class InputError(BenchError):
 
 @contextmanager
 def exits_as_errors() -> Iterator[None]:
-    """Around users' code, whose `sys.exit()` would end the command as if all were well."""
+    """Turn a `sys.exit()` in users' code into an error, or the command would seem to succeed."""
     try:
         yield
     except SystemExit as stop:

@@ -1,4 +1,4 @@
-"""A command's way from a request to records, shared by the command line and the API."""
+"""The path from a request to records, which the command line and the API share."""
 
 from collections.abc import Sequence
 

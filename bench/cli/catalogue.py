@@ -1,4 +1,4 @@
-"""What `bench list` shows."""
+"""The output of `bench list`."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -72,7 +72,7 @@ def _methods(console: Console, contract: type, extra: Sequence[str]) -> None:
 
 def _settings(console: Console, name: str, cls: type, summary: str | None = None) -> None:
     doc = summary or (cls.__doc__ or "").strip().partition("\n")[0]
-    made_up = doc.startswith(f"{cls.__name__}(")  # What a dataclass has for want of a docstring.
+    made_up = doc.startswith(f"{cls.__name__}(")  # A dataclass makes up a missing docstring.
     console.print(
         Padding(Text.assemble((name, "bold"), "  ", "" if made_up else doc), (0, 2), expand=False)
     )

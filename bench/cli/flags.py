@@ -1,13 +1,13 @@
 """Giving a subcommand the flags that a request and its placement declare."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 
-from bench.config.options import Option, options_of
+from bench.config.options import Options, options_of
 from bench.config.request import Placement, Request
 from bench.errors import InputError
 
@@ -16,22 +16,16 @@ def with_flags(
     kind: type[Request], without: Collection[str] = ()
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """The command gets a request of this kind and its placement, before its own parameters."""
-    asking, placing = (
-        {name: option for name, option in options_of(cls).items() if name not in without}
-        for cls in (kind, Placement)
-    )
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def with_request(**typed: Any) -> None:
-            request = kind.of(**_take(asking, typed))
-            command(request, Placement(**_take(placing, typed)), **typed)
+            request, placement = _take(kind, typed), _take(Placement, typed)
+            command(request, placement, **typed)
 
         own = list(inspect.signature(command).parameters.values())[2:]
-        required = [name for name, field in kind.model_fields.items() if field.is_required()]
         declared = [
-            _parameter(name, option, required=name in required)
-            for name, option in (asking | placing).items()
+            p for cls in (kind, Placement) for p in _parameters(cls) if p.name not in without
         ]
         with_request.__signature__ = inspect.Signature([*own, *declared])  # type: ignore[attr-defined]
         return with_request
@@ -46,27 +40,29 @@ def assignments(words: list[str] | None, flag: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def _parameter(name: str, option: Option, *, required: bool) -> inspect.Parameter:
-    if option.is_argument:
-        shown = typer.Argument(metavar=option.metavar, help=option.help)
-    else:
-        shown = typer.Option(
-            option.flag, metavar=option.metavar, help=option.help, rich_help_panel=option.panel
+def _parameters(cls: type[Options]) -> Iterator[inspect.Parameter]:
+    """Typer hands over plain text, which the request converts as it does for a Python call."""
+    for name, option in options_of(cls).items():
+        field = cls.model_fields[name]
+        shown: dict[str, Any] = {"metavar": option.metavar, "help": field.description}
+        takes = list[str] if get_origin(field.annotation) in (tuple, dict) else str
+        yield inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=inspect.Parameter.empty if field.is_required() else None,
+            annotation=Annotated[
+                (takes if option.metavar else bool) | None,
+                typer.Argument(**shown)
+                if option.is_argument
+                else typer.Option(option.flag, **shown, rich_help_panel=option.panel),
+            ],
         )
-    takes = list[str] if option.takes is dict else option.takes
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=inspect.Parameter.empty if required else None,
-        annotation=Annotated[takes | None, shown],
-    )
 
 
-def _take(options: dict[str, Option], typed: dict[str, Any]) -> dict[str, Any]:
-    """Remove these options from what was typed, and return those that have a value."""
-    values = {name: typed.pop(name) for name in options}
-    return {
-        name: assignments(value, options[name].flag) if options[name].takes is dict else value
-        for name, value in values.items()
-        if value is not None
-    }
+def _take(cls: type[Options], typed: dict[str, Any]) -> Options:
+    """Remove this class's options from what was typed, and make an instance of them."""
+    values = {name: typed.pop(name, None) for name in options_of(cls)}
+    for name, words in values.items():
+        if words and get_origin(cls.model_fields[name].annotation) is dict:
+            values[name] = assignments(words, options_of(cls)[name].flag)
+    return cls.of(**values)

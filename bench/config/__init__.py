@@ -1,1 +1,1 @@
-"""What is asked for: the request, its settings, and the presets that fill its gaps."""
+"""The request, its settings, and the presets that fill its gaps."""

@@ -3,14 +3,18 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from bench.errors import InputError
 
 
 class Decides(Enum):
-    """What an option has a say in. Every option must state it, so that none is forgotten."""
+    """The part of a result that an option affects. Every option must state one."""
 
     VALUE = auto()
     """The ensemble or its images, by the value as typed. Unless it has its default, the value
@@ -26,25 +30,24 @@ class Decides(Enum):
 
 @dataclass(frozen=True)
 class Option:
-    """Marks a field of a request, within `Annotated`. A flag without dashes is an argument."""
+    """Marks a field of `Options`, within `Annotated`. The field's docstring is its help."""
 
-    flag: str
-    metavar: str | None
-    help: str
     panel: str
-    decides: Decides
-    takes: Any = str
-    """The type that the command line hands over; `dict` stands for repeated KEY=VALUE."""
+    metavar: str | None = None
+    """None for a switch, which takes no value."""
+    flag: str = ""
+    """By default the field's name. A flag without dashes is a positional argument."""
+    decides: Decides = Decides.SPEC
     separator: str | None = ","
-    """What joins several values in one word; with None, the flag is repeated."""
+    """The text that joins several values in one word. With None, the flag is repeated."""
 
     @property
     def is_argument(self) -> bool:
         return not self.flag.startswith("-")
 
     def words(self, value: Any) -> list[str]:
-        """The words of a command line that give this value."""
-        if self.takes is bool:
+        """Return the words of a command line that give this value."""
+        if self.metavar is None:
             return [self.flag] if value else []
         if isinstance(value, Mapping):
             texts = [f"{key}={_text(item)}" for key, item in value.items()]
@@ -56,14 +59,41 @@ class Option:
         return texts if self.is_argument else [word for text in texts for word in (self.flag, text)]
 
 
+class Options(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        """A field given as None keeps its default. Bad input is refused under its flag's name."""
+        try:
+            return cls(**{name: value for name, value in fields.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            flag = options_of(cls)[str(first["loc"][0])].flag
+            if first["type"] == "missing":
+                raise InputError(f"{flag} must be given.") from error
+            reason = first["msg"].replace("Input", "it").removeprefix("Value error, ")
+            raise InputError(f"{flag} cannot be '{first['input']}': {reason}.") from error
+
+    def chosen(self, *roles: Decides) -> dict[str, Any]:
+        """Return the options of these roles that differ from their defaults, by field name."""
+        return {
+            name: getattr(self, name)
+            for name, option in options_of(type(self)).items()
+            if option.decides in roles
+            and getattr(self, name) != type(self).model_fields[name].default
+        }
+
+
 @cache
-def options_of(cls: type) -> dict[str, Option]:
-    """Those of a request or of `Placement`, by their fields' names."""
-    hints = get_type_hints(cls, include_extras=True)
+def options_of(cls: type[Options]) -> dict[str, Option]:
+    """Return a class's options by the names of their fields."""
     return {
-        name: mark
-        for name, hint in hints.items()
-        for mark in getattr(hint, "__metadata__", ())
+        name: replace(mark, flag=mark.flag or "--" + name.replace("_", "-"))
+        for name, field in cls.model_fields.items()
+        for mark in field.metadata
         if isinstance(mark, Option)
     }
 

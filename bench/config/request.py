@@ -1,25 +1,16 @@
-"""What a command, a study or a Python call asks for. Each option is declared here, once."""
+"""The options of a command, a study or a Python call. Each is declared here, once."""
 
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from bench.config import names
-from bench.config.options import Decides, Option, options_of
+from bench.config.options import Decides, Option, Options, options_of
 from bench.config.settings import parse_value
 from bench.errors import InputError
 
@@ -35,7 +26,7 @@ def refuse_too_many(units: int) -> None:
 
 
 def listed(value: Any) -> list[Any]:
-    """One value, several, or text with commas."""
+    """Make a list of one value, of several, or of text with commas."""
     if value is None:
         return []
     several = isinstance(value, Iterable) and not isinstance(value, str)
@@ -61,7 +52,7 @@ def _paths(value: Any) -> list[str]:
 
 
 def _models(value: Any) -> list[Any]:
-    """Names, paths and live modules. A module may be iterable, and is still one model."""
+    """List names, paths and live modules. A module may be iterable, and is still one model."""
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     models = list(value) if several and not hasattr(value, "named_modules") else [value]
     for model in models:
@@ -92,124 +83,54 @@ Numbers = Annotated[tuple[Item, ...], BeforeValidator(_numbers)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_paths)]
 PathOrObject = Annotated[Any, BeforeValidator(_path_or_object)]
 Count = Annotated[int, Field(ge=1)]
-
-
-_data = partial(Option, panel="Data", decides=Decides.SPEC)
-_ensemble = partial(Option, panel="Ensemble", decides=Decides.SPEC)
-_attacks = partial(Option, panel="Attacks", decides=Decides.MEASUREMENT)
-_running = partial(Option, panel="Running", decides=Decides.NOTHING)
-
-Dataset = Annotated[
-    PathOrObject, _data("--dataset", "NAME|PATH", "A name, image folders, an .npz or a CSV file.")
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Rule = Annotated[Literal["softmax", "logits", "vote"], one_of("rule", "softmax", "logits", "vote")]
+Split = Annotated[Literal["test", "val"], one_of("split", "test", "val")]
+Norm = Annotated[Literal["linf", "l2"], one_of("norm", "linf", "l2")]
+Label = Annotated[str, Field(min_length=1, max_length=200)]
+Models = Annotated[
+    tuple[Any, ...], BeforeValidator(_models), Field(min_length=1, max_length=MAX_MEMBERS)
 ]
 
+_data, _ensemble = partial(Option, "Data"), partial(Option, "Ensemble")
+_attacks = partial(Option, "Attacks", decides=Decides.MEASUREMENT)
+_running = partial(Option, "Running", decides=Decides.NOTHING)
 
-class Request(BaseModel):
-    """What training and evaluating have in common. An empty field is the preset's."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class Request(Options):
+    """The options that training and evaluating have in common. An empty one is the preset's."""
 
-    dataset: Dataset
-    data_dir: Annotated[
-        Path | None,
-        _data(
-            "--data-dir",
-            "DIR",
-            "Where datasets lie; else BENCH_DATA_DIR, or the cache.",
-            decides=Decides.NOTHING,
-        ),
-    ] = None
-    split: Annotated[
-        Literal["test", "val"],
-        one_of("split", "test", "val"),
-        _data("--split", "test|val", "val attacks held-out training images, for tuning."),
-    ] = "test"
-    image_size: Annotated[
-        tuple[Count, Count] | None,
-        _data("--image-size", "HxW", "Stretch your own images to this size.", separator="x"),
-    ] = None
-    resize: Annotated[
-        Count | None,
-        _data("--resize", "N", "Scale the shorter side, then crop to --image-size.", takes=int),
-    ] = None
-    arch: Annotated[
-        Any, _ensemble("--arch", "NAME", "An architecture, file.py:factory, timm:NAME or hf:NAME.")
-    ] = None
-    rule: Annotated[
-        Literal["softmax", "logits", "vote"] | None,
-        one_of("rule", "softmax", "logits", "vote"),
-        _ensemble("--rule", "RULE", "Combine members by softmax (default), logits or vote."),
-    ] = None
-    label: Annotated[
-        Annotated[str, Field(min_length=1, max_length=200)] | None,
-        _ensemble("--name", "LABEL", "What tables call the ensemble."),
-    ] = None
-    attacks: Annotated[
-        References,
-        _attacks(
-            "--attack",
-            "A,B",
-            "Attacks, suites (triage, fast, standard), art:Name or file.py:Class.",
-            takes=list[str],
-        ),
-    ] = ()
-    eps: Annotated[
-        Numbers[Annotated[float, Field(gt=0)]],
-        _attacks("--eps", "0.01,8/255", "Budgets; pixels lie in 0..1.", takes=list[str]),
-    ] = ()
-    norm: Annotated[
-        Literal["linf", "l2"],
-        one_of("norm", "linf", "l2"),
-        _attacks("--norm", "linf|l2", "The budget's norm; linf by default."),
-    ] = "linf"
-    images: Annotated[
-        Count | None, _attacks("--images", "N", "Attack the first N test images.", takes=int)
-    ] = None
-    save_adversarial: Annotated[
-        bool,
-        _attacks("--save-adversarial", None, "Write the images to <out>/adversarial.", takes=bool),
-    ] = False
-    preset: Annotated[
-        str | None,
-        _running(
-            "--preset",
-            "smoke|quick|paper",
-            "By default paper on a GPU, and quick on a CPU.",
-            decides=Decides.SPEC,
-        ),
-    ] = None
-    settings: Annotated[
-        dict[str, Any],
-        _running(
-            "--set",
-            "KEY=VALUE",
-            "A setting from `bench list`: pgd.steps=100.",
-            decides=Decides.SPEC,
-            takes=dict,
-        ),
-    ] = {}
-
-    @classmethod
-    def of(cls, **fields: Any) -> Self:
-        """A field given as None keeps its default. Bad input is refused under its flag's name."""
-        try:
-            return cls(**{name: value for name, value in fields.items() if value is not None})
-        except ValidationError as error:
-            first = error.errors()[0]
-            flag = options_of(cls)[str(first["loc"][0])].flag
-            if first["type"] == "missing":
-                raise InputError(f"{flag} must be given.") from error
-            reason = first["msg"].replace("Input", "it").removeprefix("Value error, ")
-            raise InputError(f"{flag} cannot be '{first['input']}': {reason}.") from error
-
-    def chosen(self, *roles: Decides) -> dict[str, Any]:
-        """The options of these roles that differ from their defaults, by their fields' names."""
-        return {
-            name: getattr(self, name)
-            for name, option in options_of(type(self)).items()
-            if option.decides in roles
-            and getattr(self, name) != type(self).model_fields[name].default
-        }
+    dataset: Annotated[PathOrObject, _data("NAME|PATH")]
+    """A name, image folders, an .npz or a CSV file."""
+    data_dir: Annotated[Path | None, _data("DIR", decides=Decides.NOTHING)] = None
+    """Where datasets lie; else BENCH_DATA_DIR, or the cache."""
+    split: Annotated[Split, _data("test|val")] = "test"
+    """val attacks held-out training images, for tuning."""
+    image_size: Annotated[tuple[Count, Count] | None, _data("HxW", separator="x")] = None
+    """Stretch your own images to this size."""
+    resize: Annotated[Count | None, _data("N")] = None
+    """Scale the shorter side, then crop to --image-size."""
+    arch: Annotated[Any, _ensemble("NAME")] = None
+    """An architecture, file.py:factory, timm:NAME or hf:NAME."""
+    rule: Annotated[Rule | None, _ensemble("RULE")] = None
+    """Combine members by softmax (default), logits or vote."""
+    label: Annotated[Label | None, _ensemble("LABEL", "--name")] = None
+    """The ensemble's name in tables."""
+    attacks: Annotated[References, _attacks("A,B", "--attack")] = ()
+    """Attacks, suites (triage, fast, standard), art:Name or file.py:Class."""
+    eps: Annotated[Numbers[Positive], _attacks("0.01,8/255")] = ()
+    """Budgets; pixels lie in 0..1."""
+    norm: Annotated[Norm, _attacks("linf|l2")] = "linf"
+    """The budget's norm; linf by default."""
+    images: Annotated[Count | None, _attacks("N")] = None
+    """Attack the first N test images."""
+    save_adversarial: Annotated[bool, _attacks()] = False
+    """Write the images to <out>/adversarial."""
+    preset: Annotated[str | None, Option("Running", "smoke|quick|paper")] = None
+    """By default paper on a GPU, and quick on a CPU."""
+    settings: Annotated[dict[str, Any], Option("Running", "KEY=VALUE", "--set")] = Field(default={})
+    """A setting from `bench list`: pgd.steps=100."""
 
     @field_validator("image_size", mode="before")
     @classmethod
@@ -233,42 +154,20 @@ class Request(BaseModel):
 
 
 class TrainRequest(Request):
-    dataset: Dataset = "digits"
-    defenses: Annotated[
-        References,
-        _ensemble(
-            "--defense",
-            "A,B|all",
-            "Names, file.py:Class or A+B; vanilla,fdt-hybrid by default.",
-            takes=list[str],
-        ),
-    ] = ()
-    members: Annotated[
-        int,
-        Field(ge=1, le=MAX_MEMBERS),
-        _ensemble("--members", "M", "The ensemble's size; 3 by default.", takes=int),
-    ] = 3
-    seeds: Annotated[
-        Numbers[Annotated[int, Field(ge=0)]],
-        _ensemble("--seeds", "0,1,2", "An ensemble for each; 0 by default.", takes=list[str]),
-    ] = ()
-    epochs: Annotated[
-        Count | None, _ensemble("--epochs", "N", "In place of the preset's.", takes=int)
-    ] = None
-    init: Annotated[
-        Paths,
-        _ensemble(
-            "--init",
-            "FILE",
-            "Start from these weights; repeat it for more files.",
-            takes=list[str],
-            separator=None,
-        ),
-    ] = ()
-    monitor: Annotated[
-        bool,
-        _running("--monitor", None, "Measure held-out accuracy after each epoch.", takes=bool),
-    ] = False
+    dataset: Annotated[PathOrObject, _data("NAME|PATH")] = "digits"
+    """A name, image folders, an .npz or a CSV file; digits by default."""
+    defenses: Annotated[References, _ensemble("A,B|all", "--defense")] = ()
+    """Names, file.py:Class or A+B; vanilla,fdt-hybrid by default."""
+    members: Annotated[Count, Field(le=MAX_MEMBERS), _ensemble("M")] = 3
+    """The ensemble's size; 3 by default."""
+    seeds: Annotated[Numbers[Annotated[int, Field(ge=0)]], _ensemble("0,1,2")] = ()
+    """An ensemble for each; 0 by default."""
+    epochs: Annotated[Count | None, _ensemble("N")] = None
+    """In place of the preset's."""
+    init: Annotated[Paths, _ensemble("FILE", separator=None)] = ()
+    """Start from these weights; repeat it for more files."""
+    monitor: Annotated[bool, _running()] = False
+    """Measure held-out accuracy after each epoch."""
 
     def refuse_with_a_study(self) -> None:
         if typed := [name for name in OF_THE_STUDY if name in self.model_fields_set]:
@@ -277,108 +176,45 @@ class TrainRequest(Request):
 
 
 class EvalRequest(Request):
-    models: Annotated[
-        tuple[Any, ...],
-        BeforeValidator(_models),
-        Field(min_length=1, max_length=MAX_MEMBERS),
-        _ensemble(
-            "MODEL",
-            "MODEL...",
-            "A run's label or id, a file of weights, TorchScript, torch.export or ONNX, "
-            "file.py:factory, timm:NAME, hf:NAME or robustbench:NAME. "
-            "Several are the members of one ensemble.",
-            takes=list[str],
-            separator=None,
-        ),
-    ]
-    class_map: Annotated[
-        PathOrObject,
-        _data("--class-map", "cat=0,dog=1|FILE", "The model's output for each class of the data."),
-    ] = None
-    defense: Annotated[
-        Any,
-        _ensemble(
-            "--defense", "FILE.py:CLASS", "For a run that predicts with its plug-in defense's code."
-        ),
-    ] = None
-    mean: Annotated[
-        Numbers[Annotated[float, Field(ge=0, le=1)]],
-        _ensemble("--mean", "R,G,B", "The normalisation's mean, if the model lacks it."),
-    ] = ()
-    std: Annotated[
-        Numbers[Annotated[float, Field(gt=0, le=1)]],
-        _ensemble("--std", "R,G,B", "Its standard deviation."),
-    ] = ()
-    relu_slope: Annotated[
-        float,
-        Field(ge=0, le=1),
-        _ensemble(
-            "--relu-slope", "X", "For weights trained with leaky ReLUs; GAL's is 0.1.", takes=float
-        ),
-    ] = 0.0
-    model_dir: Annotated[
-        Path, _ensemble("--model-dir", "DIR", "RobustBench's folder; models by default.")
-    ] = Path("models")
-    straight_through: Annotated[
-        References,
-        _ensemble(
-            "--straight-through",
-            "STEP",
-            "Pass gradients unchanged through this submodule or method.",
-            decides=Decides.VALUE,
-            takes=list[str],
-        ),
-    ] = ()
-    logits: Annotated[
-        Annotated[str, Field(coerce_numbers_to_str=True)] | None,
-        _ensemble("--logits", "KEY", "The position or key of the scores among several outputs."),
-    ] = None
-    allow_code: Annotated[
-        bool,
-        _ensemble("--allow-code", None, "Load files whose format can run code.", takes=bool),
-    ] = False
+    models: Annotated[Models, _ensemble("MODEL...", "MODEL", separator=None)]
+    """A run's label or id, a file of weights, TorchScript, torch.export or ONNX, file.py:factory,
+    timm:NAME, hf:NAME or robustbench:NAME. Several are the members of one ensemble."""
+    class_map: Annotated[PathOrObject, _data("cat=0,dog=1|FILE")] = None
+    """The model's output for each class of the data."""
+    defense: Annotated[Any, _ensemble("FILE.py:CLASS")] = None
+    """For a run that predicts with its plug-in defense's code."""
+    mean: Annotated[Numbers[Share], _ensemble("R,G,B")] = ()
+    """The normalisation's mean, if the model lacks it."""
+    std: Annotated[Numbers[Annotated[Positive, Field(le=1)]], _ensemble("R,G,B")] = ()
+    """The normalisation's standard deviation."""
+    relu_slope: Annotated[Share, _ensemble("X")] = 0.0
+    """For weights trained with leaky ReLUs; GAL's is 0.1."""
+    model_dir: Annotated[Path, _ensemble("DIR")] = Path("models")
+    """RobustBench's folder; models by default."""
+    straight_through: Annotated[References, _ensemble("STEP", decides=Decides.VALUE)] = ()
+    """Pass gradients unchanged through this submodule or method."""
+    logits: Annotated[str | None, Field(coerce_numbers_to_str=True), _ensemble("KEY")] = None
+    """The position or key of the scores among several outputs."""
+    allow_code: Annotated[bool, _ensemble()] = False
+    """Load files whose format can run code."""
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Options):
     """Where and how work runs. None of it is part of a result's identity."""
 
-    out: Annotated[
-        Path,
-        _running(
-            "--out",
-            "DIR",
-            "The store of weights, records and the report; runs by default.",
-            takes=Path,
-        ),
-    ] = DEFAULT_STORE
-    device: Annotated[
-        str | None, _running("--device", "DEVICE", "cpu, cuda, or several: cuda:0,cuda:1.")
-    ] = None
-    workers: Annotated[
-        int | None,
-        _running("--workers", "N", "Processes at once; by default one for each device.", takes=int),
-    ] = None
-    launcher: Annotated[
-        str, _running("--launcher", "local|slurm", "Where the units run; local by default.")
-    ] = "local"
-    slurm: Annotated[
-        Mapping[str, str],
-        _running("--slurm", "KEY=VALUE", "An option of each job: partition=gpu.", takes=dict),
-    ] = field(default_factory=dict)
-    compile: Annotated[
-        bool | None,
-        _running(
-            "--compile/--no-compile",
-            None,
-            "Train with torch.compile and CUDA graphs; by default, only built-in code does.",
-            takes=bool,
-        ),
-    ] = None
-    force: Annotated[
-        bool,
-        _running("--force", None, "Discard what is cached of this work, and redo it.", takes=bool),
-    ] = False
-    dry_run: Annotated[
-        bool, _running("--dry-run", None, "List the work and estimate its time.", takes=bool)
-    ] = False
+    out: Annotated[Path, _running("DIR")] = DEFAULT_STORE
+    """The store of weights, records and the report; runs by default."""
+    device: Annotated[str | None, _running("DEVICE")] = None
+    """cpu, cuda, or several: cuda:0,cuda:1."""
+    workers: Annotated[int | None, _running("N")] = None
+    """Processes at once; by default one for each device."""
+    launcher: Annotated[str, _running("local|slurm")] = "local"
+    """Where the units run; local by default."""
+    slurm: Annotated[dict[str, str], _running("KEY=VALUE")] = Field(default={})
+    """An option of each job: partition=gpu."""
+    compile: Annotated[bool | None, _running(flag="--compile/--no-compile")] = None
+    """Train with torch.compile and CUDA graphs; by default, only built-in code does."""
+    force: Annotated[bool, _running()] = False
+    """Discard what is cached of this work, and redo it."""
+    dry_run: Annotated[bool, _running()] = False
+    """List the work and estimate its time."""

@@ -25,7 +25,7 @@ FILE_NAME = re.compile(r".+\.[A-Za-z]\w*")
 
 
 def parse_value(text: str) -> Any:
-    """A number, a fraction such as 8/255, any other JSON, or else the text itself."""
+    """Read a number, a fraction such as 8/255, or other JSON. Any other text stays text."""
     if fraction := FRACTION.fullmatch(text):
         return float(fraction[1]) / float(fraction[2])
     try:
@@ -61,7 +61,7 @@ def is_file_name(value: object) -> bool:
 
 
 def file_digests(settings: Settings) -> Settings:
-    """A setting that names a file decides results by the file's content, and not by its path."""
+    """Hash each file that a setting names, since its content decides results and not its path."""
     paths = {key: Path(str(value)) for key, value in settings.items() if is_file_name(value)}
     return {
         key: hashlib.sha256(path.expanduser().read_bytes()).hexdigest()
@@ -74,11 +74,11 @@ def file_digests(settings: Settings) -> Settings:
 class Resolved:
     values: dict[str, Any]
     changed: Settings
-    """Those that the user set to something other than the preset's, by their full keys."""
+    """The settings that the user changed from the preset's, by their full keys."""
 
 
 class SettingLayers:
-    """Hands each class its settings, and remembers which of the user's reached one."""
+    """Hands each class its settings, and records which of the user's settings were used."""
 
     def __init__(self, defaults: Sequence[Mapping[str, Any]], given: Mapping[str, Any]) -> None:
         self.defaults = defaults
@@ -192,7 +192,7 @@ def _validate(cls: type, name: str, field: str, value: Any) -> Any:
 
 
 def descriptions(cls: type) -> dict[str, str]:
-    """The docstring under each field, the classes that it inherits from included."""
+    """Return the docstring under each field, inherited fields included."""
     found = {}
     for base in reversed(cls.__mro__):
         try:

@@ -9,7 +9,7 @@ from bench.errors import InputError
 
 
 def find_device(name: str | None, tell: Callable[[str], None] = print) -> torch.device:
-    """Unnamed, the first GPU if it works, and else the CPU; `tell` hears why not."""
+    """Without a name, choose the first GPU if it works. Otherwise say why, and use the CPU."""
     if name is None:
         try:
             return find_device("cuda" if torch.cuda.device_count() else "cpu")

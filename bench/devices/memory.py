@@ -10,7 +10,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt's optio
 
 
 def keep_freed_memory() -> None:
-    """glibc hands a step's activations back to the system, and the next faults them in again."""
+    """Stop glibc from freeing a step's activations, which the next step would fault in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.malloc_trim(0)  # What earlier work left would count towards this one's peak.

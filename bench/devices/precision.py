@@ -9,7 +9,7 @@ import torch
 
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
-    """No TF32 or bfloat16 behind the scenes, whose few bits would round small perturbations away.
+    """Switch off TF32 and bfloat16, whose few bits would round small perturbations away.
 
     torch has older and newer switches for this, and raises on reading one if they disagree.
     """

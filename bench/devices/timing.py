@@ -7,7 +7,7 @@ import torch
 
 
 def stopwatch(device: torch.device) -> Callable[[], float]:
-    """Gives the seconds since now. On a CPU, waiting for a busy core is no cost of the work."""
+    """Return a function for the elapsed seconds. On a CPU, waits for a busy core do not count."""
     wall, processor = time.perf_counter(), time.process_time()
 
     def seconds() -> float:

@@ -1,4 +1,4 @@
-"""What a request resolves to before any ensemble is named: preset, data, recipe and attacks."""
+"""The preset, data, recipe and attacks of a request, which all of its ensembles share."""
 
 from dataclasses import replace
 from pathlib import Path

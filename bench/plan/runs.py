@@ -95,7 +95,7 @@ def stored_weights(
 
 
 def _defense(model: Model, reference: Any) -> Method[Defense] | None:
-    """The defense with the model's settings, if the weights cannot predict without it."""
+    """Rebuild the model's defense, if the weights cannot predict without it."""
     if not model.prediction:
         return None
     if reference is None and model.defense not in REGISTRIES[Defense].names():

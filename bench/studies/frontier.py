@@ -20,10 +20,10 @@ from reports.text import assignments, counted
 
 
 def tries_of(runs: Sequence[Run], study: Study, preset: Preset) -> tuple[list[Run], list[str]]:
-    """Each run at the same number of values of its defense's own setting; and notes on that."""
+    """Expand each run into equally many values of its trade-off setting; also return notes."""
     runs = [_with_one_budget(run, study, preset) for run in runs]
-    offers = [_offer(run, preset) for run in runs]
-    counts = {name: len(values) for name, key, values in offers if key}
+    tradeoffs = [_tradeoff(run, preset) for run in runs]
+    counts = {name: len(values) for name, key, values in tradeoffs if key}
     if not counts:
         raise InputError(
             "None of these defenses names a setting to vary. Give one a `tradeoff` method."
@@ -34,7 +34,7 @@ def tries_of(runs: Sequence[Run], study: Study, preset: Preset) -> tuple[list[Ru
         has = counted(counts[fewest], "different value")
         raise InputError(f"Each defense is to get {max(count, 2)} tries, and {fewest} has {has}.")
     tries, notes = [], []
-    for run, (name, key, values) in zip(runs, offers, strict=True):
+    for run, (name, key, values) in zip(runs, tradeoffs, strict=True):
         if key is None:
             tries.append(run)
             notes.append(f"{name} names no setting to vary, so it has one point.")
@@ -61,8 +61,8 @@ def _with_one_budget(run: Run, study: Study, preset: Preset) -> Run:
     return replace(run, request=request.model_copy(update={"eps": (budget,)}))
 
 
-def _offer(run: Run, preset: Preset) -> tuple[str, str | None, list[float | str]]:
-    """The defense's name, the key of its setting, and the values. A pair varies its loss's."""
+def _tradeoff(run: Run, preset: Preset) -> tuple[str, str | None, list[float | str]]:
+    """Return the defense's name, its trade-off key and the values. In A+B, B's setting varies."""
     assert isinstance(run.request, TrainRequest)
     layers = ResolvedRequest(run.request, preset, need_data=False).layers
     method = resolve_defense(run.request.defenses[0], layers)
@@ -76,7 +76,7 @@ def _offer(run: Run, preset: Preset) -> tuple[str, str | None, list[float | str]
 def choose(
     plan: Sequence[Planned], records: Collection, min_clean: float
 ) -> tuple[list[Run], list[str]]:
-    """Each defense's most robust try with that clean accuracy, on the test split; and notes."""
+    """Return test-split runs of each defense's most robust try above `min_clean`, and notes."""
     worst = {result.model: result for result in records.results if result.attack == WORST_CASE}
 
     def accuracies(seeds: Sequence[Planned]) -> tuple[float, float]:

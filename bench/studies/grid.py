@@ -31,7 +31,7 @@ DEFAULT = TrainRequest()
 
 @dataclass(frozen=True)
 class Run:
-    """One ensemble with all its seeds. Its request has every setting, even those of others."""
+    """One ensemble with all its seeds. Its request also has other defenses' settings."""
 
     request: TrainRequest | EvalRequest
     dataset: str
@@ -219,7 +219,7 @@ def _epochs(epochs: int | None) -> dict[str, Any]:
 
 
 def _fixed(keys: Keys) -> dict[str, Any]:
-    """The settings with one value, `epochs` among them."""
+    """Return the settings that are not swept, `epochs` among them."""
     _refuse_clash(keys.set, _epochs(keys.epochs), "{} is given twice, once as epochs.")
     fixed = keys.set | _epochs(keys.epochs)
     _refuse_clash(fixed, keys.sweep, "{} is both set and swept.")

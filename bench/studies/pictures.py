@@ -33,7 +33,7 @@ class Pictures(Unit):
     kind: ClassVar[str] = "pictures"
 
     members: tuple[TrainUnit, ...]
-    """They are not trained: only what they precompute is needed."""
+    """These members are not trained: only their precomputed images are needed."""
 
     @classmethod
     def of(cls, specs: Sequence[EnsembleSpec]) -> "Pictures":
@@ -53,7 +53,7 @@ class Pictures(Unit):
 
     @property
     def stem(self) -> str:
-        """Not the bare key, which among the samples would pass for a lost result's."""
+        """The file's stem. `bench clean` would take a bare key for a deleted result's samples."""
         return f"{self.kind}-{self.key}"
 
     def path(self, store: Store) -> Path:
@@ -93,7 +93,7 @@ class Pictures(Unit):
 
 
 def with_noise(x: Tensor, share: float, *, high: bool) -> Tensor:
-    """Noise in place of that share of each image's lowest or highest amplitudes."""
+    """Replace that share of each image's lowest or highest amplitudes with noise."""
     bands: Bands = ("image", "image", "noise") if high else ("noise", "noise", "image")
     amplitudes = torch.fft.fft2(x).abs().flatten(1)
     threshold = amplitudes.quantile(1 - share if high else share, dim=1).view(-1, 1, 1, 1)
@@ -106,7 +106,7 @@ def _precomputed(member: TrainUnit) -> PrecomputeUnit | None:
 
 
 def _view(member: TrainUnit, store: Store) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """The images of the member's last epoch, and a function that transforms some of them."""
+    """Return the indices of the member's last epoch, and a function that transforms images."""
     config = member.trainer_config()
     data = config.data
     epoch = Epoch(config.task, data, config.task.epochs - 1, config.member)

@@ -22,7 +22,7 @@ from bench.studies.grid import Grid, Run
 from bench.studies.library import shipped_files
 from bench.studies.pictures import Pictures
 from bench.studies.recording import Planned, blocks_of
-from bench.studies.study import Study, blaming, read_study
+from bench.studies.study import Study, naming_errors, read_study
 from reports.analysis.grouping import grouped
 from reports.records import TRANSFER_MATRIX
 from reports.records.sealed import write_sealed
@@ -47,7 +47,7 @@ class Planner:
             folders |= {path: path.parent for path in studies if isinstance(path, Path)}
             read = {}
             for path in folders:
-                with blaming(path):
+                with naming_errors(path):
                     read[path] = read_study(path)
 
         self.pipeline, self.flags, self.need_data = pipeline, flags, not pipeline.placement.dry_run
@@ -57,7 +57,7 @@ class Planner:
         self._layers: list[SettingLayers] = []
         self._choices: list[tuple[str, Study, list[Planned], list[str]]] = []
         for path, study in read.items():
-            with nullcontext() if study is studies else blaming(path):
+            with nullcontext() if study is studies else naming_errors(path):
                 self._add(path.stem, study, folders[path])
         _refuse_unused(flags.settings, self._layers)
         self.plan = self._announced(self.records)
@@ -144,7 +144,7 @@ class Planner:
         return plan
 
     def _merged(self) -> list[Evaluation]:
-        """Each ensemble once, with all its measurements, and every first seed before any second."""
+        """List each ensemble once, with all its measurements, in the order of the seeds."""
         merged = []
         for first, *others in grouped(self._evaluations, lambda each: each.spec.id).values():
             by_id = grouped((m for e in (first, *others) for m in e.measurements), lambda m: m.id)
@@ -153,7 +153,7 @@ class Planner:
         return sorted(merged, key=lambda evaluation: evaluation.spec.seed)
 
     def _plan(self, run: Run, absent: dict[str, list[str]]) -> list[Planned]:
-        """A request may have only the settings that reach it, so find out first which do."""
+        """Plan a run with only the settings that apply to it, since unused ones are refused."""
         request = run.request
         resolved = ResolvedRequest(request, self.preset, need_data=False)
         layers = resolved.layers
@@ -171,7 +171,7 @@ class Planner:
         return [Planned(run, evaluation, swept) for evaluation in evaluations]
 
     def _unavailable(self, request: EvalRequest, facts: DataFacts) -> str | None:
-        """A study downloads no weights, and a dry run no data."""
+        """Say why a model is left out: a study downloads no weights, and a dry run no data."""
         for model in request.models:
             name = model[len(zoo.PREFIX) :]
             path = zoo.weights_path(name, facts.name, request.norm, request.model_dir)

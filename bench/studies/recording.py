@@ -26,7 +26,7 @@ class Planned:
     run: Run
     evaluation: Evaluation
     swept: dict[str, object]
-    """The swept settings that reach its training."""
+    """The swept settings that apply to this run's training."""
 
 
 def blocks_of(plan: Sequence[Planned]) -> list[Block]:
@@ -54,16 +54,16 @@ def _block(dataset: str, plan: Sequence[Planned]) -> Block:
 
 
 def _measure(row: Measurement, run: Run) -> Measure:
-    asked = row.parameters
-    eps = asked.get("eps")
-    method = str(asked.get("method", row.name))
-    changed = without_prefix(flattened(asked["changed"]), method)
+    parameters = row.parameters
+    eps = parameters.get("eps")
+    method = str(parameters.get("method", row.name))
+    changed = without_prefix(flattened(parameters["changed"]), method)
     return Measure(
-        attack=asked.get("attack", method),
+        attack=parameters.get("attack", method),
         method=method,
-        detail=", ".join(filter(None, [asked.get("suite"), *changed.values()])),
+        detail=", ".join(filter(None, [parameters.get("suite"), *changed.values()])),
         eps=eps,
-        norm=asked.get("norm"),
+        norm=parameters.get("norm"),
         images=row.units[0].count,
         written_eps=run.eps.get(eps, eps) if eps else None,
     )
@@ -99,7 +99,7 @@ def _facts(planned: Planned) -> dict[str, str]:
 
 
 def _brief(key: str) -> str:
-    """A defense's setting without its scope, which the label says."""
+    """Drop the scope from a defense's key, since the label already names the defense."""
     return key.lower() if key.lower().startswith("train.") else key.rpartition(".")[2].lower()
 
 

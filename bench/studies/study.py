@@ -50,7 +50,7 @@ Names = Annotated[tuple[Text, ...], BeforeValidator(_names)]
 
 
 class Keys(BaseModel):
-    """What the top of a study and a variant can both say."""
+    """The keys that a study's top level and its variants have in common."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -133,7 +133,7 @@ class Study(Keys):
 
 
 def frontier_study(tries: int | None, min_clean: float | None) -> Study:
-    """That of `bench frontier`, whose flags say all the rest."""
+    """Make the study of `bench frontier`. The command's flags supply everything else."""
     table = {"title": "The frontier", "layout": "frontier", "attack": WORST_CASE}
     return _checked(table | {"tries": tries, "min_clean": min_clean})
 
@@ -171,8 +171,8 @@ def _checked(table: dict[str, Any]) -> Study:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Say which study an error is in."""
+def naming_errors(path: Path) -> Iterator[None]:
+    """Prefix any input error with the name of the study's file."""
     try:
         yield
     except InputError as error:

@@ -67,7 +67,7 @@ class Monitored(Frozen):
 
 
 class Training(Frozen):
-    """What it cost to train an ensemble; sums are over its members."""
+    """The cost of training an ensemble, summed over its members."""
 
     recipe: Settings
     epochs: int
@@ -78,7 +78,7 @@ class Training(Frozen):
     prerequisite_epochs: int
     """The epochs of a warm start and of a surrogate."""
     prerequisite_seconds: float
-    """The time of those, and of precomputed images."""
+    """The time of the warm start, the surrogate and the precomputed images."""
     peak_memory_bytes: int
     loss_curves: list[list[float]]
     """Mean loss by epoch: a curve for each member, or one if they train together."""
@@ -128,11 +128,11 @@ class Model(Frozen):
     settings: Settings
     """Every setting of the defense."""
     changed: Settings
-    """Those of defense and training that differ from the preset's, by their `--set` keys."""
+    """The settings of defense and training that differ from the preset's, by their `--set` keys."""
     training: Training | None
     measures: dict[str, float]
-    """Of the members on clean images: `confidence` in the true class and, for two members or
-    more, `gradient_cosine` and `gradient_cosine_abs`."""
+    """The members' measures on clean images: `confidence` in the true class and, for two
+    members or more, `gradient_cosine` and `gradient_cosine_abs`."""
     flags: list[StoredFinding]
     """Warnings about the model, which hold for every attack on it."""
     citations: list[str]
@@ -148,20 +148,20 @@ class Model(Frozen):
 
 class MeasurementRecord(Frozen):
     folder: ClassVar[str]
-    """Its folder under the store's `records/`."""
+    """The kind's folder under the store's `records/`."""
 
     id: str
     key: str
     """A hash of all that decides the measurement, the attack's version and source included."""
     revision: str = ""
-    """A hash of the code and libraries that measured. Only like ones are compared."""
+    """A hash of the code and libraries that measured. Only equal revisions are averaged."""
     model: str
     weights: str
     """The digest of the weights that were measured; stale if the model's is another."""
     settings: Settings
     """Every setting of the attack; for a worst case, those of each attack by its name."""
     changed: Settings
-    """Those that differ from the preset's, by their `--set` keys."""
+    """The settings that differ from the preset's, by their `--set` keys."""
     shortened: bool
     seconds: float
     command: str
@@ -179,7 +179,7 @@ class Result(MeasurementRecord):
     attack: str
     """`clean`, `worst-case` or an attack; a weakened one has a suffix, as in `pgd-short`."""
     method: str
-    """The same without the suffix: what `--attack` was given."""
+    """The attack's name without the suffix, as `--attack` takes it."""
     suite: str | None
     """For a worst case: `fast-v1`, `standard-v1` or the attacks, as in `fgsm+pgd`, with
     `-short` added where one was shortened."""

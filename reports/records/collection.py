@@ -21,7 +21,7 @@ class Collection:
     damaged: list[Path] = field(default_factory=list)
     """Files that were left out; whoever shows the collection names them."""
     whole: bool = False
-    """It holds all of its stores' records, and not just those that one command asked for."""
+    """True if it holds all of its stores' records, and not just those of one command."""
 
     @classmethod
     def load(cls, roots: Sequence[Path]) -> "Collection":

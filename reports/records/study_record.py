@@ -1,4 +1,4 @@
-"""What a study asked for, by the ids of its records. It is written before they exist.
+"""A study's layout, with the ids of its records. It is written before they exist.
 
 It is stored for good, under the same rules as `reports.records`.
 """
@@ -35,7 +35,7 @@ class Written(Frozen):
     arch: str
     members: int
     settings: Settings
-    """By their bare names, as in `tau1`."""
+    """The settings by their bare names, as in `tau1`."""
 
 
 class StudyEntry(Frozen):
@@ -43,7 +43,7 @@ class StudyEntry(Frozen):
 
     series: str
     facts: dict[str, str]
-    """Its `label`, and what else may tell it from the others."""
+    """The `label`, and other facts that may distinguish the ensemble from the rest."""
     written: Written
     models: list[str]
     records: list[list[str]]
@@ -65,7 +65,7 @@ class Allocation(Frozen):
 
 
 class Illustration(Frozen):
-    """What the `frequencies` layout shows in place of results."""
+    """The pictures that the `frequencies` layout shows in place of results."""
 
     dataset: str
     pictures: str
@@ -84,13 +84,13 @@ class StudyRecord(Frozen):
     timing: bool
     published: str | None
     notes: list[str]
-    """What was scaled down or left out."""
+    """Sentences on the parts that were scaled down or left out."""
     blocks: list[Block]
     illustration: Illustration | None = None
 
 
 def read_studies(collection: Collection) -> list[StudyRecord]:
-    """One of each name: the first store's, with the seeds that other stores add to it."""
+    """Read one study of each name: the first store's, with the seeds that other stores add."""
     studies: dict[str, StudyRecord] = {}
     for study in collection.read([store.studies for store in collection.stores], StudyRecord):
         if (first := studies.setdefault(study.name, study)) is not study:

@@ -15,8 +15,10 @@ ARGUMENTS = {"--set": "settings", "MODEL": "model"}
 
 @pytest.mark.parametrize("kind", [TrainRequest, EvalRequest, Placement])
 def test_every_field_is_an_option_that_the_manual_names(kind):
-    fields = getattr(kind, "model_fields", None) or kind.__dataclass_fields__
-    assert set(options_of(kind)) == set(fields)
+    assert set(options_of(kind)) == {
+        n for n, field in kind.model_fields.items() if field.description
+    }
+    assert set(options_of(kind)) == set(kind.model_fields)
     manual = (Path(__file__).parents[3] / "docs" / "commands.md").read_text("utf-8")
     flags = [option.flag.split("/")[0] for option in options_of(kind).values()]
     assert [flag for flag in flags if flag not in manual] == []

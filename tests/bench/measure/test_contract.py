@@ -123,7 +123,7 @@ def test_a_listed_measurement_is_estimated_stored_repeated_shown_and_gated(
 
 
 class Extended(TrainRequest):
-    blur: Annotated[float, Option("--blur", "X", "", "Data", Decides.VALUE)] = 0.0
+    blur: Annotated[float, Option("Data", "X", decides=Decides.VALUE)] = 0.0
 
 
 def test_a_new_option_joins_keys_series_and_command_only_when_it_is_used():

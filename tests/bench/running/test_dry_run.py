@@ -20,7 +20,9 @@ def brief_timings(monkeypatch):
 
 
 def listing(out, **fields):
-    job = Pipeline(Placement(out, "cpu", dry_run=True), Console(file=(text := StringIO())))
+    job = Pipeline(
+        Placement(out=out, device="cpu", dry_run=True), Console(file=(text := StringIO()))
+    )
     request = TrainRequest.of(**{"defenses": "vanilla", "attacks": "fgsm"} | fields)
     dry_run.print_plan(job.plan(request, job.choose_preset("smoke")), job)
     return text.getvalue().splitlines()

@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import sys
-from dataclasses import replace
 from io import StringIO
 from unittest.mock import Mock
 
@@ -75,7 +74,7 @@ def one_job_for_all(monkeypatch):
 def test_jobs_give_what_one_process_does_and_an_ensembles_attacks_share_one(tmp_path):
     evaluations = [plan("fdt-hybrid", attacks="fgsm,mora")]
     local, job = (
-        Pipeline(Placement(tmp_path / name, "cpu"), Console(quiet=True))
+        Pipeline(Placement(out=tmp_path / name, device="cpu"), Console(quiet=True))
         for name in ("local", "slurm")
     )
     job.launcher = slurm_on(cluster := FakeCluster())
@@ -251,7 +250,7 @@ def test_bad_flags_are_refused(monkeypatch, flags, cause):
     pytest.importorskip("submitit")
     monkeypatch.setattr(shutil, "which", lambda command: None)
     with pytest.raises(InputError, match=cause):
-        Pipeline(replace(ON_SLURM, **flags), Console())
+        Pipeline(ON_SLURM.model_copy(update=flags), Console())
 
 
 def test_the_extra_is_named(monkeypatch):
@@ -264,5 +263,5 @@ def test_a_login_node_needs_no_gpu(monkeypatch):
     pytest.importorskip("submitit")
     monkeypatch.setattr(shutil, "which", lambda command: command)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    job = Pipeline(replace(ON_SLURM, device="cuda"), Console(file=StringIO()))
+    job = Pipeline(Placement(launcher="slurm", device="cuda"), Console(file=StringIO()))
     assert job.choose_preset(None).name == "paper"
