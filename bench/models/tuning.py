@@ -1,6 +1,8 @@
 """How heavy a network is, and a form of it that is quicker to attack and never scored."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import TypeGuard
 
 import torch
@@ -44,6 +46,51 @@ class SmallConvolution(nn.Module):
             self.dense = responses.flatten(1).T.contiguous(), bias.flatten()
 
 
+class MatrixChain(nn.Module):
+    """A tuned member whose layers follow one another, run as bare matrix products if they all are.
+
+    On tiny images, calling the modules and reshaping between them takes longer than the products.
+    The results are the member's, bit for bit.
+    """
+
+    def __init__(self, member: Member) -> None:
+        super().__init__()
+        self.member = member
+        self.steps: list[Callable[[Tensor], Tensor]] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.steps is None:
+            with torch.no_grad():
+                self.member(x[:1])  # Unrolls the convolutions.
+            self.steps = self._flat_steps(x[0].shape) or [self.member]
+        for step in self.steps:
+            x = step(x)
+        return x
+
+    def _flat_steps(self, shape: torch.Size) -> list[Callable[[Tensor], Tensor]] | None:
+        normalizer = self.member.normalizer
+        mean, std = (
+            each[:, None, None].expand(shape).flatten()
+            for each in (normalizer.mean, normalizer.std)
+        )
+        steps: list[Callable[[Tensor], Tensor]] = [
+            partial(torch.flatten, start_dim=1),
+            partial(torch.sub, other=mean),
+            partial(torch.div, other=std),
+        ]
+        for layer in self.member.model.children():
+            match layer:
+                case SmallConvolution(dense=(weight, bias)) | nn.Linear(weight=weight, bias=bias):
+                    steps.append(partial(F.linear, weight=weight, bias=bias))
+                case nn.ReLU() | nn.LeakyReLU():
+                    steps.append(layer.forward)
+                case nn.Flatten():
+                    pass
+                case _:
+                    return None
+        return steps
+
+
 def is_built_in(member: nn.Module) -> TypeGuard[Member]:
     return isinstance(member, Member) and member.built_in
 
@@ -59,7 +106,7 @@ def tuned_for_attacks(member: nn.Module) -> nn.Module:
         for name, child in parent.named_children():
             if isinstance(child, nn.Conv2d):
                 setattr(parent, name, SmallConvolution(child))
-    return tuned
+    return MatrixChain(tuned) if isinstance(member.model, nn.Sequential) else tuned
 
 
 def forward_operations(member: nn.Module, images: Tensor) -> int:

@@ -71,6 +71,18 @@ def test_the_tuned_form_is_the_same_function(name, shape):
     assert gradients[0].is_contiguous()
 
 
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 5, 6)], ids=str)
+def test_a_chain_of_matrices_gives_its_members_bits(shape):
+    """FDT's x′ is made on it, so other rounding would give other weights."""
+    mean, std = [0.4, 0.5, 0.6][: shape[0]], [0.2, 0.3, 0.1][: shape[0]]
+    chain = tuned_for_attacks(Architecture.find("small-cnn").member(shape, 5, mean, std))
+    x = torch.rand(9, *shape, requires_grad=True)
+    found, expected = chain(x), chain.member(x)
+    assert len(chain.steps) > 1
+    assert found.equal(expected)
+    assert torch.equal(*(torch.autograd.grad(z[:, 0].sum(), x)[0] for z in (found, expected)))
+
+
 def test_the_three_rules_can_each_pick_another_class():
     logits = torch.tensor(
         [[0.1, 0, 0], [0.1, 0, 0], [0.1, 0, 0], [0, 5, 0], [0, 5, 0], [-50, -50, 50]]
