@@ -73,26 +73,26 @@ def compare(
             and rivals[entry.description] != 1
             and (entry.description, entry.variant) not in gated
         )
-        stranger = next(strangers, None)
-        if stranger or not counterparts:
-            missing = f"Missing: the store has no {old.label} with {', '.join(old.facts.values())}."
-            reasons = [not counterparts and missing, stranger and _superseded(old, stranger)]
-            checks.append(GateCheck("model", failure=" ".join(filter(None, reasons)), model=title))
+        reasons = [_superseded(old, stranger) for stranger in strangers][:1]
+        if not counterparts:
+            wanted = ", ".join(old.facts.values())
+            reasons.insert(0, f"Missing: the store has no {old.label} with {wanted}.")
+        if reasons:
+            checks.append(GateCheck("model", failure=" ".join(reasons), model=title))
     return GateResult(checks, max(unchecked, 0), list(_unwatched(baseline)))
 
 
 def _superseded(old: GatedModel, new: GatedModel) -> str:
     was, now = differing([old.facts, new.facts])
     how = f"with {', '.join(now)}" if now else f"without {', '.join(was)}"
-    return (
-        f"It was last measured {how}, which the baseline lacks. "
-        f"If that is another model, give it another --name. {_how_to_renew(old, new)}"
-    )
+    other_images = (new.dataset, new.split) != (old.dataset, old.split)
+    advice = _how_to_renew(old, new) if other_images else "Use --update, or another --name."
+    return f"It was last measured {how}, which the baseline lacks. {advice}"
 
 
 def _how_to_renew(old: GatedModel, new: GatedModel) -> str:
     if new.weights == old.weights:
-        return "The weights are the baseline's, so --update renews it safely."
+        return "The weights are the baseline's. If the change is meant, renew it with --update."
     return (
         "The weights have changed too, so --update could hide a loss. To renew the baseline, "
         "measure its old weights in the new way and --update; then measure and check these."
@@ -104,13 +104,13 @@ def blind_spots(baseline: Baseline) -> Iterator[str]:
     for entry, title in zip(baseline.models, _titles(baseline.models), strict=True):
         points = baseline.tolerances_of(entry.label).accuracy
         attacked = [s for s in entry.results if s.attack != CLEAN and s.is_accuracy]
-        at_floor = [score for score in attacked if score.percent <= points and not score.median]
+        at_zero = [score for score in attacked if score.percent <= points and not score.median]
         if not attacked:
             yield f"{title} has no result under attack, so a loss of robustness would pass."
-        elif at_floor:
+        elif at_zero:
             yield (
                 f"{title} cannot fall by more than the tolerance of {points:g} under "
-                f"{'; '.join(f'{s.title} ({s.percent:g}%)' for s in at_floor)}. "
+                f"{'; '.join(f'{s.title} ({s.percent:g}%)' for s in at_zero)}. "
                 "Gate it at a smaller --eps, or by the median of --attack curve."
             )
         if attacked and 0 < points < 100 / (images := min(s.images for s in attacked)):
@@ -148,7 +148,9 @@ def _check_model(
     if tolerances.fail_under is not None:
         yield _check_floor(old, new, tolerances.fail_under)
     if warnings := [code for code in new.warnings if code not in old.warnings]:
-        yield GateCheck("warnings", failure=f"New warnings about the model: {', '.join(warnings)}.")
+        advice = f" {_how_to_renew(old, new)}" if new.weights == old.weights else ""
+        failure = f"New warnings about the model: {', '.join(warnings)}.{advice}"
+        yield GateCheck("warnings", failure=failure)
     # Equal seeds give equal first weights, so a defense that does nothing ends as vanilla.
     twin = any(entry.defense == "vanilla" and entry.weights == new.weights for entry in found)
     if twin and new.defense != "vanilla" and new.weights != old.weights:
@@ -160,7 +162,7 @@ def _check_floor(old: GatedModel, new: GatedModel, floor: float) -> GateCheck:
     threats = {score.threat for score in old.results if score.is_robust_accuracy}
     robust = (s for s in new.results if s.is_robust_accuracy and s.threat in threats)
     if (lowest := min(robust, key=lambda score: score.percent, default=None)) is None:
-        return GateCheck("floor", floor, failure="No valid accuracy under a gated budget is there.")
+        return GateCheck("floor", floor, failure="No valid accuracy under attack was found.")
     under = f"{lowest.percent:g}% is under the floor of {floor:g}%."
     failure = under if lowest.percent < floor else None
     return GateCheck(f"floor: {lowest.title}", floor, lowest.percent, failure=failure)
@@ -208,7 +210,7 @@ def _why_absent(score: Score, old: GatedModel, new: FoundModel) -> str:
     alike += [other for other in new.results if other.threat == score.threat and other.eps]
     if not alike:
         return "Missing: the store has no such result."
-    advice = f"Ask for what the baseline has, or renew it. {_how_to_renew(old, new)}"
+    advice = f"Ask for the baseline's --attack and --images again. {_how_to_renew(old, new)}"
     return f"{_mismatch(score, alike[0])} {advice}"
 
 

@@ -37,7 +37,7 @@ class Estimator:
         self._known: dict[Hashable, Any] = {}
 
     def seconds(self, units: Sequence[Unit]) -> dict[str, float]:
-        """By key, for those that can be estimated."""
+        """Return each unit's seconds by its key, leaving out units that cannot be estimated."""
         times, obstacles = {}, dict[str, Unit]()
         with seeded(0, self.device):
             for unit in units:
@@ -162,7 +162,7 @@ def _share_of_images(unit: TrainUnit) -> float:
 
 
 def _epoch(unit: TrainUnit) -> Epoch:
-    """One from the middle of training, when most defenses have faded in."""
+    """Return an epoch from the middle of training, when most defenses have faded in."""
     setup, epochs = unit.setup, unit.recipe.epochs
     task = Task(unit.size, setup.classes, setup.facts.shape, epochs)
     return Epoch(task, _noise(setup), epochs // 2, None if unit.defense.build().joint else 0)

@@ -89,7 +89,10 @@ class InProcess:
     def describe(self) -> str:
         return f"{self.device}: {describe_device(self.device)}"
 
-    def launch(self, units: Sequence[Unit], store: Store, reporter: UnitProgress) -> Ends:
+    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
+        return self.run(units, store, reporter)
+
+    def run(self, units: Sequence[Unit], store: Store, reporter: UnitProgress) -> Ends:
         backlog = Backlog(units)
         while batch := backlog.take():
             (unit,) = batch

@@ -128,7 +128,7 @@ class RemoteBatch:
             return
         progress = _SentProgress(send, self.seconds_between_reports)
         try:
-            for end in InProcess(self.device, self.compile).launch(units, store, progress):
+            for end in InProcess(self.device, self.compile).run(units, store, progress):
                 send(Event(kind="ended", key=end.unit.key, failure=end.failure))
         except OSError as error:
             send(Event(kind="disk-error", errno=error.errno or 0, text=str(error.filename or "")))

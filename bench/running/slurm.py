@@ -93,7 +93,7 @@ ORDINARY_WAITS = ("None", "Priority", "Resources", "BeginTime")
 
 @dataclass(frozen=True)
 class Polling:
-    """In seconds."""
+    """Waiting times, in seconds."""
 
     read_journals: float = 1
     ask_slurm: float = 20

@@ -77,7 +77,7 @@ class Worker:
 @dataclass(frozen=True)
 class Workers:
     devices: tuple[torch.device, ...]
-    """One for each worker."""
+    """A device for each worker."""
     threads: int
     """Each worker's count, however many are busy, since a CPU's results depend on it."""
     compile: bool | None = None

@@ -39,7 +39,7 @@ class Asked(Frozen):
 class Command(Frozen):
     started: datetime
     about: str
-    """Its `--name`, or empty. Release 0.1.0 wrote the models as typed where it had no name."""
+    """The `--name`, if any. Without one, release 0.1.0 wrote the models as they were typed."""
     asked: list[Asked]
     """Empty until it has a plan."""
     finished: bool = True
@@ -61,7 +61,7 @@ class CommandNote:
     def write(self, **changes: object) -> None:
         """A command that is repeated, or resumed, replaces its earlier file."""
         command = self.command = self.command.model_copy(update=changes)
-        ids = [list(asked.keys) for asked in command.asked] or [str(command.started), command.about]
+        ids = [list(asked.keys) for asked in command.asked] or [[str(command.started)]]
         name = f"{digest(ids)}{'' if command.finished else '.unfinished'}.json"
         try:
             write_sealed(self.layout.commands / name, command)
@@ -155,7 +155,7 @@ class History:
                     self._unfinished[normalize("NFC", asked.label)] = command
 
     def last_measured(self, record: Model | MeasurementRecord) -> datetime:
-        """When a command last asked for it, whether or not it was cached by then."""
+        """Return when a command last asked for the record, even if it was cached by then."""
         command = self._last.get(record.id)
         return command.started if command else record.provenance.created
 

@@ -347,13 +347,13 @@ def test_a_floor_with_no_robust_accuracy_to_hold_fails(gate):
 def test_another_way_of_measuring_is_named_with_the_way_to_renew(gate, change, words, weights):
     old = {"attack": "worst-case", "result": {"suite": "fast-v1", "revision": "1"}}
     ended = gate(records(weights="old", **old), records(weights=weights, **old | change))
-    advice = "--update renews it safely" if weights == "old" else "measure its old weights"
+    advice = "renew it with --update" if weights == "old" else "measure its old weights"
     assert (ended.code, words in ended.text, advice in ended.text) == (1, True, True), ended.text
 
 
 def test_a_loss_against_a_baseline_without_revisions_may_be_a_stronger_attack(gate):
     ended = gate(records(), records(30, result={"revision": "new"}))
-    assert (ended.code, "--update renews it safely" in ended.text) == (1, True)
+    assert (ended.code, "renew it with --update" in ended.text) == (1, True)
 
 
 @pytest.mark.parametrize(
