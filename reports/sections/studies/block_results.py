@@ -9,7 +9,7 @@ from reports.analysis.facts import setting_fact
 from reports.analysis.grouping import Condition, Scope, Series, conditions_of, grouped, series_of
 from reports.analysis.titles import title_of, titled
 from reports.model.table import About, Cell, Footnote
-from reports.records import WORST_CASE, Model, TransferMatrix
+from reports.records import WORST_CASE, Model, TransferMatrix, profiles_of
 from reports.records.collection import Collection
 from reports.records.study_record import Block, Measure, StudyEntry
 from reports.sections.cells import (
@@ -46,7 +46,7 @@ class BlockResults:
             for results in condition.results.values()
             for result in results
         }
-        self._matrices = {matrix.id: matrix for matrix in collection.matrices}
+        self._profiles = {profile.id: profile for profile in collection.profiles}
         self._homes = {m: homes[m][1] for m in ids if m in homes and homes[m][1].title}
         self.typed_dataset, self.measures = block.dataset, block.measures
         self.dataset = title_of(block.dataset) if self._homes else block.dataset
@@ -106,7 +106,7 @@ class BlockResults:
     def progress(self) -> tuple[int, int]:
         """How many records are there, and how many were asked for."""
         ids = [id_ for entry in self.entries for ids in entry.records for id_ in ids]
-        return sum(id_ in self._conditions or id_ in self._matrices for id_ in ids), len(ids)
+        return sum(id_ in self._conditions or id_ in self._profiles for id_ in ids), len(ids)
 
     def series(self, entry: StudyEntry) -> Series | None:
         return self._series.get(entry.series)
@@ -127,8 +127,12 @@ class BlockResults:
         conditions = (self.condition(entry, measure) for entry in self.entries)
         return any(condition.first.distances for condition in conditions if condition)
 
+    def is_profile(self, measure: Measure) -> bool:
+        return any(profile.method == measure.method for profile in self._profiles.values())
+
     def matrices(self, entry: StudyEntry, measure: Measure) -> list[TransferMatrix]:
-        return [self._matrices[id_] for id_ in self._ids(entry, measure) if id_ in self._matrices]
+        found = map(self._profiles.get, self._ids(entry, measure))
+        return profiles_of(TransferMatrix, filter(None, found))
 
     def accuracy(self, entry: StudyEntry, measure: Measure) -> Cell:
         series, condition = self.series(entry), self.condition(entry, measure)

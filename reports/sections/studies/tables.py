@@ -53,14 +53,14 @@ def accuracy_table(name: str, study: StudyRecord, block: BlockResults) -> Table:
 
 
 def accuracies(block: BlockResults) -> list[Measure]:
-    """Without a curve, which has no one accuracy, or the worst case of one attack, which is that
-    attack's own row again."""
+    """Leave out curves and profiles, which have no single accuracy, and the worst case of one
+    attack, which repeats that attack's row."""
     rows = {(m.attack, m.eps, m.norm, m.images) for m in block.measures}
     return [
         m
         for m in block.measures
         if m.method != TRANSFER_MATRIX
-        and not block.is_curve(m)
+        and not (block.is_profile(m) or block.is_curve(m))
         and not (m.method == WORST_CASE and (m.detail, m.eps, m.norm, m.images) in rows)
     ]
 

@@ -1,6 +1,7 @@
 """A new measurement needs its own file and a place in the list; a new option, one declaration."""
 
 import json
+import re
 import shlex
 from dataclasses import dataclass
 from typing import Annotated
@@ -113,6 +114,15 @@ def test_a_listed_measurement_is_estimated_stored_repeated_shown_and_gated(
     assert "other threats" in capsys.readouterr().out
     assert row(bench.results(again), "shift").id == shifted.id
     assert f"{100 * shifted.accuracy:.1f}" in (again / "report/threats-digits.tex").read_text()
+
+    (study := tmp_path / "study.toml").write_text(
+        'defense = "vanilla"\nmembers = 1\nattack = "shift"'
+    )
+    assert (
+        command("run", study, "--preset", "smoke", "--set", "shift.pixels=3", "--out", again) == 0
+    )
+    (line,) = re.findall(r"^shift.*", capsys.readouterr().out, re.MULTILINE)
+    assert line.split()[-1] == f"{100 * shifted.accuracy:.1f}"
 
     assert command("check", baseline, "--update", "--out", first) == 0
     assert command("check", baseline, "--out", again) == 0
