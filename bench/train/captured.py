@@ -33,7 +33,7 @@ class Graph:
     def __init__(self, trainer: Trainer, graphs: Graphs, inputs: StepInputs) -> None:
         self.draws = [tensor.clone() for tensor in _draw_tensors(inputs)]
         self.numbers = [
-            torch.full((), number, dtype=kind, device=trainer.device)
+            torch.empty((), dtype=kind, device=trainer.device).fill_(number)
             for number, kind in zip(_numbers(inputs), NUMBER_TYPES, strict=True)
         ]
         self.loss = torch.zeros((), device=trainer.device)
@@ -204,9 +204,10 @@ class PythonState:
         if now.generators != self.generators:
             raise ValueError("the step draws random numbers on the host.")
         for name, (value, memory) in now.attributes.items():
-            was, old_memory = self.attributes.get(name, (None, None))
+            was, old = self.attributes.get(name, (None, None))
             # Assigning to a tensor's `data` keeps the object, and moves its memory.
-            if value is not was or not (memory is None or memory.is_set_to(old_memory)):
+            moved = memory is not None and not (old is not None and memory.is_set_to(old))
+            if value is not was or moved:
                 raise ValueError(f"the step assigns to {name}; change a buffer in place instead.")
 
 

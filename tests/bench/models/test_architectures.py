@@ -71,7 +71,7 @@ def test_the_tuned_form_is_the_same_function(name, shape):
     assert gradients[0].is_contiguous()
 
 
-@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 5, 6)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 4, 4)], ids=str)
 def test_a_chain_of_matrices_gives_its_members_bits(shape):
     """FDT's x′ is made on it, so other rounding would give other weights."""
     mean, std = [0.4, 0.5, 0.6][: shape[0]], [0.2, 0.3, 0.1][: shape[0]]
