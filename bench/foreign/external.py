@@ -1,6 +1,5 @@
 """Someone else's model, in whatever form it is given, as the weights of an evaluation."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,22 +14,20 @@ from bench.errors import BenchError, InputError
 from bench.foreign import zoo
 from bench.foreign.classifier import CPU, Classifier, answers, device_of
 from bench.foreign.files import from_file
-from bench.foreign.fingerprint import Fingerprints
 from bench.foreign.loading import FEWEST_SAMPLED, Loaded, Loading
 from bench.foreign.modules import from_modules
 from bench.foreign.references import Reference, describe_reference
 from bench.foreign.straight_through import pass_gradients_through
+from bench.foreign.trials import answers_as_planned, revised_model
 from bench.measure.weights import Weights
 from bench.models.ensemble import Ensemble
 from bench.models.hubs.pretrained import Pretrained
 from bench.plugins import files as plugin_files
-from bench.plugins.identity import identify
+from bench.plugins.reads import importing
+from bench.plugins.registry import Origin, load_from_file
 from bench.store.cache import Store, tensor_digest
 from reports.records import Prediction
 from reports.records.sealed import digest
-
-# A model with a generator of its own takes another path on each call.
-TRACES_TRIED = 20
 
 
 @dataclass(eq=False)
@@ -40,38 +37,45 @@ class ExternalWeights(Weights):
     references: tuple[Reference, ...]
     loading: Loading
     fingerprint: str
-    behaviour: str
-    """The part of the fingerprint that any process must find again."""
+    held: str
+    """A digest of the state dicts and the files, which any process must find again."""
+    origin: Origin | None
+    """The revision of the members that run foreign code, if there are any."""
     parts: list[Loaded] = field(repr=False)
     unchecked: bool = False
     """True on arrival in another process."""
 
     @classmethod
-    def read(cls, references: Sequence[Reference], loading: Loading) -> "ExternalWeights":
-        parts, fingerprints = _load_all(references, loading), Fingerprints()
-        held = [
-            fingerprints.held(member) if part.opaque else tensor_digest(_tensors(member))
-            for part in parts
-            for member in part.members
-        ]
-        behaviour = _behaviour(parts, loading, fingerprints)
-        identity = [held, [[part.arch, part.code] for part in parts], loading.relu_slope]
-        fingerprint = digest(
-            [identity, behaviour] if any(part.opaque for part in parts) else identity
-        )
-        return cls(tuple(references), loading, fingerprint, behaviour, parts)
+    def read(
+        cls, references: Sequence[Reference], loading: Loading, store: Path
+    ) -> "ExternalWeights":
+        parts, origin = _load_all(references, loading), None
+        fingerprint = held = _held(parts, loading)
+        if opaque := _opaque_models(parts):
+            name = ", ".join(map(describe_reference, references))
+            origin = revised_model(name, opaque, loading.sample, store)
+            fingerprint = digest([held, origin.source])
+        return cls(tuple(references), loading, fingerprint, held, origin, parts)
+
+    @property
+    def plugins(self) -> Sequence[Origin]:
+        return [self.origin] if self.origin else []
 
     @property
     def key(self) -> str:
         return self.fingerprint
+
+    @property
+    def series(self) -> str:
+        snapshot = self.origin and self.origin.snapshot
+        return digest([self.held, snapshot.digest]) if snapshot else self.held
 
     def digest(self, store: Store) -> str:
         return self.fingerprint
 
     def members(self, store: Store) -> Sequence[nn.Module]:
         if self.unchecked:
-            self.parts = self.parts or _load_all(self.references, self.loading)
-            self._refuse_other_behaviour()
+            self._load_in_worker()
             self.unchecked = False
         return [member for part in self.parts for member in part.members]
 
@@ -83,18 +87,19 @@ class ExternalWeights(Weights):
     def prediction(self) -> Prediction | None:
         if (combiner := self.parts[0].combiner) is None:
             return None
-        return Prediction(combiner=combiner.name, identity=digest(self.parts[0].code))
+        return Prediction(combiner=combiner.name, identity=self.fingerprint)
 
-    def _refuse_other_behaviour(self) -> None:
-        found = set()
-        for _ in range(TRACES_TRIED):
-            found.add(_behaviour(self.parts, self.loading, Fingerprints()))
-            if self.behaviour in found or len(found) > 1:
-                return
-        raise BenchError(
-            f"{', '.join(map(describe_reference, self.references))} changed while the run was "
-            "under way, or computes something else in another process than in the first"
-        )
+    def _load_in_worker(self) -> None:
+        parts = self.parts or _load_all(self.references, self.loading)
+        same = bool(self.parts) or _held(parts, self.loading) == self.held
+        if same and self.origin:
+            same = answers_as_planned(self.origin, _opaque_models(parts), self.loading.sample)
+        if not same:
+            raise BenchError(
+                f"{', '.join(map(describe_reference, self.references))} changed while the run was "
+                "under way, or computes something else in another process than in the first"
+            )
+        self.parts = parts
 
     def try_on(self, device: torch.device) -> None:
         """Refuse, before any work, a model that cannot be moved to the GPU that will run it."""
@@ -136,18 +141,17 @@ def _load_all(references: Sequence[Reference], loading: Loading) -> list[Loaded]
     return parts
 
 
-def _behaviour(parts: Sequence[Loaded], loading: Loading, fingerprints: Fingerprints) -> str:
-    found: list[object] = []
-    for part in parts:
-        # A combiner is traced together with the members whose logits it takes.
-        for model in [Ensemble(part.members, part.combiner)] if part.combiner else part.members:
-            sample = loading.sample.to(device_of(part.members[0] if part.combiner else model))
-            found.append(
-                fingerprints.computed(model, sample)
-                if part.opaque
-                else [tensor_digest(_tensors(model)), part.code]
-            )
-    return digest(found)
+def _held(parts: Sequence[Loaded], loading: Loading) -> str:
+    tensors = [tensor_digest(_tensors(member)) for part in parts for member in part.members]
+    return digest([tensors, [[part.arch, part.code] for part in parts], loading.relu_slope])
+
+
+def _opaque_models(parts: Sequence[Loaded]) -> list[tuple[nn.Module, torch.device]]:
+    """List them with their devices. A combiner is tried with the members whose logits it takes."""
+    first = parts[0]
+    if first.combiner:
+        return [(Ensemble(first.members, first.combiner), device_of(first.members[0]))]
+    return [(each, device_of(each)) for part in parts if part.opaque for each in part.members]
 
 
 def _tensors(member: nn.Module) -> dict[str, Tensor]:
@@ -174,17 +178,11 @@ def _load(reference: Reference, loading: Loading) -> Loaded:
 
 
 def _from_factory(path: Path, name: str, loading: Loading) -> Loaded:
-    plugin_files.forget_if_it_reads(path)
-    factory, imported = plugin_files.load_from_file(path, name), set(sys.modules)
-    is_model = isinstance(factory, nn.Module)
-    code = identify(type(factory) if is_model else factory, path.parent).digest
+    factory = load_from_file(path, name)
     try:
-        made = factory if is_model else factory()
+        made = factory if isinstance(factory, nn.Module) else importing(factory)
     except Exception as error:
         raise InputError(
             f"{path.name}:{name}, called with no arguments, raised {error!r}"
         ) from error
-    finally:
-        plugin_files.watch_imports(imported)
-    loaded = from_modules(made, f"{path.name}:{name}", loading)
-    return replace(loaded, code=[code, loaded.code])
+    return from_modules(made, f"{path.name}:{name}", loading)

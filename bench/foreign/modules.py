@@ -10,7 +10,6 @@ from attacks.combiners import COMBINERS
 from bench.errors import InputError
 from bench.foreign.adapting import adapt
 from bench.foreign.classifier import CPU, Classifier, agree, device_of
-from bench.foreign.fingerprint import Fingerprints
 from bench.foreign.loading import UNNORMALISED, Loaded, Loading
 from bench.foreign.restoring import snapshot
 from bench.models.ensemble import Ensemble, Normalizer, make_leaky
@@ -78,7 +77,7 @@ def _as_members(ensemble: Ensemble, name: str, loading: Loading) -> Loaded | Non
         return None
     if type(ensemble.combiner) in COMBINERS.values():
         return replace(loaded, rule=ensemble.rule)
-    return replace(loaded, combiner=ensemble.combiner, code=Fingerprints().held(ensemble.combiner))
+    return replace(loaded, combiner=ensemble.combiner)
 
 
 def prepare(

@@ -44,7 +44,7 @@ def series_id(spec: "EnsembleSpec") -> str:
             elif parts[1] == as_trained and spec.changed == spec.changed | spec.by_value:
                 return model.series
         case _:
-            parts = [label, spec.weights.key, *data, rule, spec.preset]
+            parts = [label, spec.weights.series, *data, rule, spec.preset]
     return digest([*parts, *({flag: value} for flag, value in spec.by_value.items())])
 
 
@@ -62,8 +62,8 @@ def model_revision(spec: "EnsembleSpec") -> str:
                 map(str, sources - {None, unit.defense.origin.source, arch.origin.source})
             )
             return _revision([unit.defense.code, arch.origin.source, *further], units)
-        case TrainedWeights(model=model, arch=arch, other_code=other_code) if model:
-            return digest([model.revision, arch.origin.source]) if other_code else model.revision
+        case TrainedWeights(model=model, other_code=other_code) if model:
+            return digest([model.revision, spec.weights.key]) if other_code else model.revision
     return ""
 
 

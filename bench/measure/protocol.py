@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from attacks.builtin import ATTACKS
@@ -13,6 +14,7 @@ from bench.config.settings import Resolved, SettingLayers
 from bench.data import DataFacts
 from bench.errors import InputError
 from bench.measure.contract import Measurement
+from bench.measure.trials import revised_attack
 from bench.plugins.methods import Method, resolve, unique
 
 
@@ -40,6 +42,7 @@ class Protocol:
         facts: DataFacts,
         layers: SettingLayers,
         kinds: Sequence[type[Measurement]],
+        store: Path,
     ) -> None:
         self.norm: Norm = request.norm
         self.keep_images = request.save_adversarial
@@ -55,7 +58,9 @@ class Protocol:
         others = [*settings_types, *(name for name in SUITES if name not in ATTACKS)]
         wanted = [_spelling(reference, others) for reference in request.attacks or preset.attacks]
         listed = unique([resolve(Attack, w, layers, others) for w in wanted if w not in others])
-        self.methods = [method for method in listed if self._has_norm(method)]
+        self.methods = [
+            revised_attack(each, facts, self.norm, store) for each in listed if self._has_norm(each)
+        ]
         self.named = {
             name: layers.resolve(cls, [name]) if cls else Resolved({}, {})
             for name, cls in settings_types.items()

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from torch import nn
@@ -32,7 +33,7 @@ class Weights(ABC):
 
     @property
     def plugins(self) -> Sequence[Origin]:
-        """The code that the members need, beside that of `needs`."""
+        """The code that the members run."""
         return ()
 
     @property
@@ -43,6 +44,11 @@ class Weights(ABC):
     @abstractmethod
     def key(self) -> str:
         """A hash of what decides the weights, known before they exist."""
+
+    @property
+    def series(self) -> str:
+        """For a given model: a hash that stays when only what its code reads has changed."""
+        return self.key
 
     @abstractmethod
     def digest(self, store: Store) -> str | None:
@@ -74,7 +80,7 @@ class TrainedWeights(Weights):
     units: tuple[TrainUnit, ...] = ()
     model: Model | None = None
     other_code: bool = False
-    """True if `arch` is not known to be the code with which they were trained."""
+    """True if `arch` or `defense` is not known to be the code with which they were trained."""
 
     @classmethod
     def of(cls, units: Sequence[TrainUnit]) -> Self:
@@ -86,7 +92,7 @@ class TrainedWeights(Weights):
 
     @property
     def plugins(self) -> Sequence[Origin]:
-        return [self.arch.origin] if self.model else []
+        return [self.arch.origin, *([self.defense.origin] if self.defense else [])]
 
     @property
     def unit_keys(self) -> list[str]:
@@ -95,12 +101,29 @@ class TrainedWeights(Weights):
     @property
     def key(self) -> str:
         trained = digest(self.unit_keys)
-        return digest([trained, self.arch.origin.source]) if self.other_code else trained
+        return (
+            digest([trained, *(each.source for each in self.plugins)])
+            if self.other_code
+            else trained
+        )
 
     def digest(self, store: Store) -> str | None:
+        """The plug-ins that predict are part of it: the same tensors may give other answers."""
         paths = [store.path(TrainUnit.kind, key) for key in self.unit_keys]
-        found = [header.digest for path in paths if (header := store.header(path, Trained))]
-        return digest(found) if len(found) == len(paths) else None
+        headers = [header for path in paths if (header := store.header(path, Trained))]
+        if len(headers) < len(paths):
+            return None
+        tensors = digest([header.digest for header in headers])
+        prediction = self.model.prediction if self.model else self._plugins_prediction
+        whole = digest([tensors, headers[0].info.arch_source, prediction and prediction.identity])
+        if self.model is None:
+            return whole if self.arch.origin.snapshot or prediction else tensors
+        trained = whole if whole == self.model.weights else tensors
+        return digest([trained, self.key]) if self.other_code else trained
+
+    @cached_property
+    def _plugins_prediction(self) -> Prediction | None:
+        return self.prediction if self.defense and self.defense.origin.snapshot else None
 
     def members(self, store: Store) -> Sequence[nn.Module]:
         networks = [each for key in self.unit_keys for each in read_members(store, key, self.arch)]

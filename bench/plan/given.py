@@ -94,7 +94,7 @@ def _external(
         norm=request.norm,
         model_dir=request.model_dir.expanduser().resolve(),
     )
-    weights = ExternalWeights.read(references, loading)
+    weights = ExternalWeights.read(references, loading, store.layout.root)
     weights.try_on(device)
     parts = weights.parts
     if request.rule and (own := parts[0].combiner):

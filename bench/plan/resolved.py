@@ -68,10 +68,10 @@ class ResolvedRequest:
         self.layers = SettingLayers(defaults, request.settings)
         self.training = self.layers.resolve(Recipe, ["train"])
         self.recipe = Recipe(**self.training.values)
-        self.protocol = Protocol(request, preset, facts, self.layers, MEASUREMENTS)
+        self.protocol = Protocol(request, preset, facts, self.layers, MEASUREMENTS, self.store)
 
     def setup(self, arch: Architecture, seed: int) -> TrainingSetup:
-        return TrainingSetup(self.source, self.facts, arch, self.recipe, seed)
+        return TrainingSetup(self.source, self.facts, arch, self.recipe, seed, self.store)
 
     def evaluation(
         self, options: dict[str, Any], held_out: Architecture, **fields: Any

@@ -1,6 +1,9 @@
 """Finding one of our runs in a store, and its weights."""
 
 import shlex
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from bench.config import names
@@ -12,17 +15,20 @@ from bench.models.hubs import is_pretrained
 from bench.plugins.methods import REGISTRIES, Method, resolve_defense
 from bench.store.cache import Store
 from bench.store.reading import read_stores
+from bench.train.loop import predicting_modules
 from bench.train.train_unit import Trained, TrainUnit
+from bench.train.trials import revised_architecture, revised_defense
 from defenses.defense import Defense
+from defenses.inputs import Task
 from reports.records import CLEAN, Model, StoredFinding
 from reports.records.sealed import digest
 
 SHORTEST_ID = 6
 OTHER_CODE = StoredFinding(
     code="other-code",
-    message="The weights were run in an architecture whose code is not known to be the one that "
-    "they were trained with, so these may not be the trained ensemble's results.",
-    advice="Give --arch as it was at training, or train again with `bench run`.",
+    message="The weights were run in an architecture or defense whose code is not known to be the "
+    "one that they were trained with, so these may not be the trained ensemble's results.",
+    advice="Give the plug-in as it was at training, or train again with `bench run`.",
 )
 
 
@@ -77,9 +83,12 @@ def stored_weights(
             f"{model.label} was trained as {'' if builtin else 'the plug-in '}{model.arch}, "
             f"and not as the built-in {found.origin.name}."
         )
-    other_code = found.origin.source != trained_with
-    weights = TrainedWeights(found, _defense(model, defense), model=model, other_code=other_code)
-    if weights.digest(store) != model.weights:
+    root, classes = store.layout.root, len(model.data.class_names)
+    found = revised_architecture(found, model.data.shape, classes, root, trained_with)
+    method = _defense(model, defense, root)
+    other_code = found.origin.source != trained_with or not _is_as_trained(model, method)
+    weights = TrainedWeights(found, method, model=model, other_code=other_code)
+    if replace(weights, other_code=False).digest(store) != model.weights:
         raise InputError(
             f"The weights of {model.label} ({model.id}) are missing from {store.layout.root}, or "
             f"damaged. This trains them again: {_training_command(model, store)} --force"
@@ -94,7 +103,7 @@ def stored_weights(
     return weights
 
 
-def _defense(model: Model, reference: Any) -> Method[Defense] | None:
+def _defense(model: Model, reference: Any, store: Path) -> Method[Defense] | None:
     """Rebuild the model's defense, if the weights cannot predict without it."""
     if not model.prediction:
         return None
@@ -106,12 +115,18 @@ def _defense(model: Model, reference: Any) -> Method[Defense] | None:
     scope = "" if "+" in model.defense else f"{model.defense}."
     settings = {scope + key: value for key, value in model.settings.items()}
     method = resolve_defense(reference or model.defense, SettingLayers([], settings))
-    if digest(method.identity) != model.prediction.identity:
-        raise InputError(
-            f"{method.origin.typed} is not the defense that trained {model.label}, or has changed "
-            "since, so it would predict in another way. `bench run` trains it again."
-        )
+    epochs = model.training.epochs if model.training else 0
+    task = Task(model.members, len(model.data.class_names), model.data.shape, epochs)
+    method = revised_defense(method, task, store, preferred=partial(_is_as_trained, model))
+    made = predicting_modules(method.build(), task, model.seed)
+    parts = model.prediction.model_dump(exclude={"identity"}, exclude_none=True)
+    if {name: type(module).__name__ for name, module in made.items()} != parts:
+        raise InputError(f"{method.origin.typed} is not the defense that trained {model.label}.")
     return method
+
+
+def _is_as_trained(model: Model, method: Method[Defense] | None) -> bool:
+    return not (method and model.prediction) or digest(method.identity) == model.prediction.identity
 
 
 def _training_command(model: Model, store: Store) -> str:

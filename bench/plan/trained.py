@@ -20,6 +20,7 @@ from bench.train.ensemble_units import ensemble_units, try_a_step
 from bench.train.loop import CPU
 from bench.train.monitor import IMAGES, Monitor
 from bench.train.train_unit import TrainUnit
+from bench.train.trials import revised_architecture, revised_defense
 from defenses import DEFAULT_DEFENSES, DEFENSES
 from defenses.defense import Defense
 
@@ -50,6 +51,12 @@ def plan_training(
     seeds = list(dict.fromkeys(request.seeds)) or [0]
     refuse_too_many(len(methods) * len(seeds) * request.members)
     arch, given = _architecture(request, resolved)
+    arch = revised_architecture(arch, resolved.facts.shape, len(resolved.facts.class_names), store)
+    for position, method in enumerate(methods):
+        if not method.origin.builtin and resolved.facts.fingerprint:
+            setup = resolved.setup(arch, seed=0)
+            unit = ensemble_units(setup, method, request.members, given, preset.stand_ins)[0]
+            methods[position] = revised_defense(method, unit.task, store, unit)
 
     monitor = _monitor(request, resolved) if request.monitor else None
     evaluations = []

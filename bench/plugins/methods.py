@@ -4,6 +4,8 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -14,12 +16,12 @@ from bench.config import names
 from bench.config.settings import SettingLayers, as_json, file_digests
 from bench.devices.provenance import library_version
 from bench.errors import InputError
-from bench.plugins.registry import Origin, Registry
+from bench.plugins.registry import Origin, Registry, observed
+from bench.plugins.snapshot import take_snapshot
 from defenses import DEFENSES
 from defenses.combination import Combination
 from defenses.defense import Defense
 from reports.records import Settings
-from reports.records.sealed import digest
 
 Kind = TypeVar("Kind", Defense, Attack)
 
@@ -63,7 +65,7 @@ class Method(Generic[Kind]):
 
     @property
     def identity(self) -> dict[str, object]:
-        """All about the method that decides a result."""
+        """The name, settings and code of the method, which decide its results."""
         return {"name": self.name, "settings": self.settings | self.files, **self.code}
 
     @property
@@ -92,9 +94,11 @@ class Pair(Method[Defense]):
             (plugins or both)[-1],
             name="+".join(origin.name for origin in both),
             typed="+".join(origin.typed for origin in both),
-            source=digest([origin.source for origin in both]) if plugins else None,
-            blind_spots=data.origin.blind_spots + training.origin.blind_spots,
+            inputs=data.origin.inputs | training.origin.inputs,
         )
+        if plugins:
+            classes = [load_class(Defense, each) for each in both]
+            origin = observed(origin, [classes, [each.source for each in both]])
         files = _scoped(data.name, data.files) | _scoped(training.name, training.files)
         pair = cls(Defense, origin, {}, data.changed | training.changed, files, data, training)
         try:
@@ -121,7 +125,8 @@ class Pair(Method[Defense]):
 
     @property
     def code(self) -> dict[str, object]:
-        return {"parts": [part.code for part in self.parts]}
+        revision = {} if self.origin.builtin else {"source": self.origin.source}
+        return {"parts": [part.code for part in self.parts], **revision}
 
 
 def _scoped(name: str, settings: Settings) -> Settings:
@@ -156,12 +161,31 @@ def resolve(
 
     `also` are the other words that the caller accepts, to be suggested for a misspelt name.
     """
-    own = None
-    if isinstance(reference, contract):
-        own = {f.name: getattr(reference, f.name) for f in dataclasses.fields(reference) if f.init}
-        reference = type(reference)
+    instance = reference if isinstance(reference, contract) else None
+    reference = type(instance) if instance is not None else reference
     reference = next((name for name in DEFENSES if DEFENSES[name] is reference), reference)
     origin, cls = find_class(contract, reference, also)
+    if instance is None and not _accepts(cls, _fields(cls)):
+        if not _accepts(cls, []):
+            raise InputError(
+                f"{origin.name}.__init__ needs arguments. Give an instance from Python, or "
+                "make them the fields of a @dataclass(frozen=True)."
+            )
+        instance = cls()
+    own = None if instance is None else {name: getattr(instance, name) for name in _fields(cls)}
+    shown: Settings = {}
+    if own is not None and not origin.builtin and not _made_of_settings(instance, own):
+        # Its own `__init__` kept arguments that are no settings, so the instance is the plug-in.
+        state = {name: value for name, value in vars(instance).items() if name not in own}
+        variant = observed(origin, instance.__getstate__()).source
+        origin = observed(origin, instance)
+        cls = _copier(instance)
+        origin = dataclasses.replace(origin, reference=cls, variant=variant)
+        shown = {
+            f"{origin.name}.{name}": value
+            for name, value in state.items()
+            if isinstance(value, int | float | str) and not name.startswith("_")
+        }
     scopes = list(filter(None, [getattr(cls, "settings_scope", ""), origin.name]))
     parents = {
         name: base for base in cls.__mro__[:0:-1] for name in DEFENSES if DEFENSES[name] is base
@@ -169,19 +193,53 @@ def resolve(
     # A stranger's defense may share a name with one of ours, and has no claim to its settings.
     stranger = contract is Defense and not origin.builtin
     resolved = layers.resolve(cls, scopes, own, parents, named_in_defaults=not stranger)
-    return Method(
-        contract, origin, resolved.values, resolved.changed, file_digests(resolved.values)
-    )
+    changed = resolved.changed | shown
+    return Method(contract, origin, resolved.values, changed, file_digests(resolved.values))
+
+
+def _fields(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls) if field.init]
+
+
+def _accepts(cls: type, settings: Sequence[str]) -> bool:
+    try:
+        inspect.signature(cls).bind(**dict.fromkeys(settings))
+    except TypeError:
+        return False
+    return True
+
+
+def _made_of_settings(instance: object, settings: dict[str, Any]) -> bool:
+    with suppress(Exception):
+        given, rebuilt = take_snapshot(instance), take_snapshot(type(instance)(**settings))
+        return given.digest == rebuilt.digest and not given.obstacles
+    return False
+
+
+def _copier(instance: object) -> type:
+    """Return a class that gives a copy of the instance when it is called with settings."""
+    cls = type(instance)
+
+    def copy(_: type, **settings: Any) -> object:
+        try:
+            made = deepcopy(instance)
+        except (TypeError, RuntimeError) as error:
+            raise InputError(f"This {cls.__name__} cannot be copied: {error}") from error
+        vars(made).update(settings)
+        return made
+
+    return type(cls.__name__, (cls,), {"__new__": copy, "__module__": cls.__module__})
 
 
 def unique(methods: Sequence[Method[Kind]]) -> list[Method[Kind]]:
-    """Each once; two different methods of one name could not be told apart."""
+    """Drop repeats, and refuse two different methods of one name."""
     origins: dict[str, Origin] = {}
     for method in methods:
         first = origins.setdefault(names.fold(method.name), method.origin)
         if first.source != method.origin.source:
             raise InputError(
-                f"{first.typed} and {method.origin.typed} have the same name. Rename one."
+                f"{first.typed} and {method.origin.typed} have the same name. "
+                "Rename one, or run them one after the other."
             )
     return [method for at, method in enumerate(methods) if method not in methods[:at]]
 

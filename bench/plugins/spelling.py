@@ -15,7 +15,7 @@ from reports.records import StoredFinding
 
 IGNORED_NAME = "ignored-name"
 
-# What other frameworks call our hooks.
+# Other frameworks' names for our hooks.
 FOREIGN = {
     "augment": "transform",
     "forward": "make_combiner",
@@ -43,7 +43,7 @@ def spelling_flags(
 
 
 def _ignored_names(cls: type, contract: type) -> list[str]:
-    """A sentence for each name that resembles one of the `contract`'s, and that nothing uses."""
+    """Return a sentence for each unused name that resembles one of the `contract`'s."""
     known = [name for name in vars(contract) if not name.startswith("_")]
     own = [base for base in cls.__mro__ if base not in contract.__mro__]
     held = (part for base in own for part in vars(base).values())

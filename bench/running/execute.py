@@ -111,13 +111,11 @@ def _discard(plan: Sequence[Evaluation], store: Store) -> None:
             unit.checkpoint(store).unlink(missing_ok=True)
 
 
-def _tell_of_blind_spots(reused: Sequence[Unit], reporter: Reporter) -> None:
-    unsure = {p.name: p.blind_spots for unit in reused for p in unit.plugins if p.blind_spots}
-    for name, reasons in unsure.items():
-        reporter.say(
-            f"Cached work of {name} is reused, though its code alone may not decide it "
-            f"({'; '.join(reasons[:3])}). --force redoes it."
-        )
+def _say_why_plugins_rerun(units: Sequence[Unit], reporter: Reporter) -> None:
+    reasons = {p.name: p.redone_because for unit in units for p in unit.plugins}
+    for name, reason in reasons.items():
+        if reason:
+            reporter.say(f"The stored work of {name} is redone, because {reason}.")
 
 
 def execute(
@@ -129,7 +127,7 @@ def execute(
     if force:
         _discard(plan, store)
     pending = {unit.key for unit in units}
-    _tell_of_blind_spots([unit for unit in all_units(plan) if unit.key not in pending], reporter)
+    _say_why_plugins_rerun(units, reporter)
     served: dict[str, list[Evaluation]] = defaultdict(list)
     for evaluation in plan:
         for key in {unit.key for unit in evaluation.units}:

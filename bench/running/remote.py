@@ -17,7 +17,8 @@ from pydantic import BaseModel
 
 from bench.devices.choice import try_kernel
 from bench.errors import InputError, exits_as_errors
-from bench.plugins.files import MODULE_PREFIX, load_module
+from bench.plugins.files import MODULE_PREFIX
+from bench.plugins.registry import load_module
 from bench.running.launcher import InProcess, UnitEnd
 from bench.running.progress import Reporter
 from bench.store.cache import Store

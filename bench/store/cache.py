@@ -38,7 +38,7 @@ FileState = tuple[Path, int, int, int]
 class Header(Generic[Content]):
     info: Content
     digest: str
-    """Of the tensors alone."""
+    """A digest of the tensors alone."""
 
 
 def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
@@ -63,9 +63,9 @@ def _state(path: Path) -> FileState | None:
 
 
 class Store:
-    """Whatever is missing or damaged reads as None; `tell` names the damaged.
+    """A missing or damaged file reads as None, and a damaged one is logged.
 
-    From the first unit that it finds or locks until it is dropped, it keeps `bench clean` off.
+    Once it has found or locked a unit, `bench clean` frees nothing until it is dropped.
     """
 
     def __init__(self, root: Path, tell: Callable[[str], None] = lambda message: None) -> None:
@@ -75,6 +75,8 @@ class Store:
         self._verified: dict[FileState, Header[Any] | None] = {}
         self._sound_archives: set[FileState] = set()
         self._in_use: StoreLock | None = None
+        self.before_saving: Callable[[], None] = lambda: None
+        """The running unit records here what its plug-ins have read."""
         with refusing_unusable():
             if not self.layout.check_format():
                 self._name_damaged(self.layout.marker)
@@ -83,6 +85,7 @@ class Store:
         return self.layout.units / kind / f"{key}.safetensors"
 
     def save(self, path: Path, tensors: Mapping[str, Tensor], info: Content) -> None:
+        self.before_saving()
         plain = {
             name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
             for name, tensor in tensors.items()
@@ -112,7 +115,7 @@ class Store:
         return None
 
     def header(self, path: Path, kind: type[Content]) -> Header[Content] | None:
-        """Like `load`, without the tensors; a file is verified only once."""
+        """Return a unit's header. Its file is verified only once."""
         if (state := _state(path)) is None:
             return None
         self._in_use = self._in_use or StoreLock(self.layout)

@@ -1,4 +1,4 @@
-"""What a store's files are for, and freeing those that can go. It needs no torch."""
+"""Classifying a store's files, and freeing those that can go. It needs no torch."""
 
 import re
 from collections import Counter
@@ -50,7 +50,7 @@ class _MeasuredOn(BaseModel):
 
 
 def take_inventory(collection: Collection) -> list[StoredFile]:
-    """Of the collection's first store. Files that a user put there are not part of it."""
+    """List the files of the collection's first store, except those that a user put there."""
     layout = collection.stores[0]
     kinds = dict(_classify(layout, collection)) | dict.fromkeys(
         layout.partial_files(), FileKind.STALE

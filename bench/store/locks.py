@@ -19,7 +19,7 @@ LEASE_SECONDS = 60
 
 
 def file_lock(path: Path) -> BaseFileLock:
-    """Without `flock`, as on some Lustre mounts, a lease that a killed holder stops renewing."""
+    """Use `flock`, or on a file system without it a lease that a killed holder stops renewing."""
     if _has_flock(path.parent.absolute()):
         return FileLock(path, thread_local=False)
     return SoftFileLease(path, lease_duration=LEASE_SECONDS, thread_local=False)

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import torch
 
+from bench.plugins.registry import Origin
+from bench.plugins.revisions import observe, refuse_other_inputs
 from bench.store.cache import Store
 from reports.records.sealed import digest
-
-if TYPE_CHECKING:
-    from bench.plugins.registry import Origin
 
 # A GPU's epoch can take little longer than saving it.
 SECONDS_BETWEEN_CHECKPOINTS = {"cpu": 0, "cuda": 30}
@@ -29,11 +28,11 @@ class Context:
     store: Store
     device: torch.device
     advance: Callable[[float], None] = lambda share: None
-    """Is told the share of the unit that is done, a resumed part included."""
+    """Receives the share of the unit that is done, a resumed part included."""
     compile: bool | None = None
     """Whether training uses `torch.compile` and CUDA graphs; None means where it pays."""
     remark: Callable[[str], None] = lambda text: None
-    """Is told how the work is going, as by the last epoch's loss."""
+    """Receives a line on progress, such as the last epoch's loss."""
 
     def checkpoint_timer(self) -> Callable[[], bool]:
         """Call it wherever a checkpoint could be saved; it says whether one is due."""
@@ -53,7 +52,7 @@ class Unit(ABC):
     """Units are plain data, so that they can be sent to another process."""
 
     kind: ClassVar[str]
-    """Its folder in the store."""
+    """The folder of these units in the store."""
 
     @property
     @abstractmethod
@@ -64,7 +63,7 @@ class Unit(ABC):
     def needs(self) -> Sequence["Unit"]: ...
 
     @property
-    def plugins(self) -> Sequence["Origin"]:
+    def plugins(self) -> Sequence[Origin]:
         """The defenses, attacks and architectures whose code it runs."""
         return ()
 
@@ -75,11 +74,11 @@ class Unit(ABC):
 
     @abstractmethod
     def identity(self) -> object:
-        """All that decides the unit's output, as JSON data."""
+        """Return all that decides the unit's output, as JSON data."""
 
     @property
     def versions(self) -> dict[str, int]:
-        """Those of the code that it runs, by name. Results of different ones are never averaged."""
+        """The versions of the code that it runs. Results of different ones are never averaged."""
         return {}
 
     @abstractmethod
@@ -101,14 +100,25 @@ class Unit(ABC):
 
     def complete(self, context: Context) -> None:
         """Run the unit, unless another process has done so by the time that it is free."""
-        with context.store.lock(self.key, self.title):
-            if not self.is_done(context.store):
+        store = context.store
+
+        def run(save_evidence: Callable[[], None]) -> None:
+            store.before_saving = save_evidence
+            try:
                 self.run(context)
-            self.checkpoint(context.store).unlink(missing_ok=True)
+            finally:
+                store.before_saving = lambda: None
+
+        with store.lock(self.key, self.title):
+            if self.is_done(store):
+                refuse_other_inputs(self.plugins, store.layout.root)
+            else:
+                observe(run, self.plugins, store.layout.root)
+            self.checkpoint(store).unlink(missing_ok=True)
 
 
 def in_order(wanted: Iterable[Unit], skip: Callable[[Unit], bool] = lambda _: False) -> list[Unit]:
-    """Each unit once, after those that it needs. What only a skipped unit needs is left out."""
+    """List each unit once, after its needs. The needs of a skipped unit are not followed."""
     ordered: list[Unit] = []
     seen: set[str] = set()
 

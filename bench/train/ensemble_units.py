@@ -17,6 +17,7 @@ from bench.train.loop import Trainer, TrainerConfig
 from bench.train.monitor import Monitor
 from bench.train.precomputed import PrecomputeUnit
 from bench.train.train_unit import Role, TrainingSetup, TrainUnit
+from bench.train.trials import revised_architecture
 from defenses.defense import Defense
 from defenses.inputs import Task, TrainingSet
 from defenses.recipe import Recipe
@@ -53,7 +54,7 @@ def ensemble_units(
     units = {
         needed: PrecomputeUnit(
             needed,
-            method.origin.source,
+            method.origin,
             _on_the_images_of(
                 setup, _surrogate(setup, needed.surrogate, needed.surrogate_epochs, stand_ins)
             ),
@@ -85,6 +86,8 @@ def _surrogate(setup: TrainingSetup, network: str, epochs: int, stand_ins: bool)
         return replace(vanilla_member(untrained, "surrogate", 0), given=given)
     same = network == "same"
     arch = setup.arch if same else Architecture.find(network, narrow=stand_ins)
+    if not same:
+        arch = revised_architecture(arch, setup.facts.shape, setup.classes, setup.store)
     recipe = replace(setup.recipe, epochs=epochs or setup.recipe.epochs)
     return vanilla_member(replace(setup, arch=arch, recipe=recipe), "surrogate", 0)
 

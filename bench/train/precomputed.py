@@ -14,6 +14,7 @@ from bench.devices.seeding import seeded
 from bench.devices.timing import stopwatch
 from bench.errors import BenchError
 from bench.models.tuning import tuned_for_attacks
+from bench.plugins.registry import Origin
 from bench.store.cache import Header, Store
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float
@@ -45,9 +46,17 @@ class PrecomputeUnit(Unit):
     kind: ClassVar[str] = "precomputed"
 
     wanted: Precomputed
-    source: str | None
-    """The digest of the plug-in that asked for it."""
+    origin: Origin
+    """The defense that asked for it."""
     surrogate: TrainUnit
+
+    @property
+    def source(self) -> str | None:
+        return self.origin.source
+
+    @property
+    def plugins(self) -> Sequence[Origin]:
+        return [self.origin, self.surrogate.setup.arch.origin]
 
     @property
     def title(self) -> str:

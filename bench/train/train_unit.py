@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
@@ -51,6 +52,8 @@ class TrainingSetup:
     recipe: Recipe
     """The shared recipe, before a defense departs from it."""
     seed: int
+    store: Path
+    """The store's folder, which has the revisions of a surrogate's plug-in architecture."""
 
     @property
     def classes(self) -> int:

@@ -36,6 +36,11 @@ class Layout:
         return self.records / "commands"
 
     @property
+    def observed(self) -> Path:
+        """The evidence for each revision of a plug-in or a given model."""
+        return self.records / "observed"
+
+    @property
     def samples(self) -> Path:
         """Optional pictures, `<result id>.npz`: a few broken images as float32 N×C×H×W
         `clean` and `adversarial`, with their `indices`."""

@@ -142,13 +142,16 @@ def test_jpegs_apparent_robustness_falls_to_the_stand_in(four, tmp_path):
     assert row(four[1], "fgsm", defense="Jpeg").accuracy < row(masked, "fgsm").accuracy / 2
 
 
-def test_a_run_never_predicts_without_its_code_or_with_other_code(four, tmp_path):
+def test_a_run_never_predicts_without_its_code_or_silently_with_other_code(four, tmp_path):
     out, frame = four
     with pytest.raises(bench.InputError, match="Say where it is"):
         bench.load_ensemble("Jpeg", out=out)
     edited = tmp_path / "edited.py"
     edited.write_text(Path(plugins.__file__).read_text().replace("quality=25", "quality=90"))
-    with pytest.raises(bench.InputError, match="has changed"):
+    with pytest.warns(UserWarning, match="not known to be"):
+        bench.load_ensemble("Jpeg", out=out, defense=f"{edited}:Jpeg")
+    edited.write_text("import bench\nclass Jpeg(bench.Vanilla): pass")
+    with pytest.raises(bench.InputError, match="is not the defense that trained"):
         bench.load_ensemble("Jpeg", out=out, defense=f"{edited}:Jpeg")
     options = {"dataset": "digits", "preset": "smoke", "out": out, "quiet": True, "attack": "clean"}
     again = bench.evaluate("Jpeg", defense=reference("Jpeg"), images=200, name="again", **options)

@@ -13,7 +13,7 @@ from tests.bench.support import row, run
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 
 DEFENSE = '''
 from dataclasses import dataclass
@@ -97,15 +97,16 @@ def test_a_plug_in_runs_its_own_neighbours_as_they_are_now(cli, monkeypatch):
     assert "Rename yours" in cli(f"run --defense b/mine.py:Mine {FAST}", code=2).err
 
 
-def test_a_class_whose_file_was_edited_must_be_imported_again(cli, tmp_path, monkeypatch):
+def test_a_class_whose_file_was_edited_counts_as_it_was_imported(cli, tmp_path, monkeypatch):
     write_defense(file="imported_once.py")
     monkeypatch.syspath_prepend(tmp_path)
     from imported_once import Mine
 
-    run("runs", Mine, members=1)
+    before = run("runs", Mine, members=1)
     write_defense("batch.x", file="imported_once.py")
-    with pytest.raises(bench.InputError, match="Import it again"):
-        run("runs", Mine, members=1)
+    assert run("runs", Mine, members=1).equals(before)
+    edited = run("runs", "imported_once.py:Mine", members=1)
+    assert set(edited.defense_revision).isdisjoint(before.defense_revision)
 
 
 def test_namesakes_in_different_files_keep_their_own_rows(cli):

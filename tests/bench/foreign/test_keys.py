@@ -155,7 +155,7 @@ def test_another_instruction_set_gives_the_same_key(tmp_path, monkeypatch):
     model = nn.Sequential(nn.Conv2d(1, 3, 1), torchvision.models.resnet18(num_classes=10))
     torch.save(model, tmp_path / "whole.pt")
     script = (
-        "from tests.bench.models.test_fingerprint import weights; import pathlib;"
+        "from tests.bench.foreign.test_keys import weights; import pathlib;"
         f"folder = pathlib.Path({str(tmp_path)!r});"
         "print(weights(folder / 'whole.pt', folder, allow_code=True).key)"
     )

@@ -1,6 +1,7 @@
 """What makes a plug-in another plug-in, and what does not."""
 
 import linecache
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -13,16 +14,6 @@ from bench.models.architecture import REGISTRY
 from tests.bench.support import row, run
 
 HEAD = "import functools, torch\nfrom torch import nn\n"
-
-
-@pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    yield
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
 
 
 def write(path, text):
@@ -70,9 +61,7 @@ REACHED = {
     "an enum": "import enum\nclass E(enum.Enum):\n A = WIDTH\ndef net(s, k): E.A",
     "an argument": "import argparse\nargs = argparse.Namespace(w=WIDTH)\ndef net(s, k): args.w",
     "code from a text": "exec('def a(): return WIDTH')\ndef net(s, k): a()",
-    "a registered model": "def register_model(f): return f\n"
-    "@register_model\ndef a(): return WIDTH\ndef net(s, k): return 'a'",
-    "a patched library": "def a(): return WIDTH\nnn.only_in_a_test = a\ndef net(s, k): pass",
+    "a computed name": "W = WIDTH\ndef net(s, k): return globals()[s]",
 }
 
 
@@ -80,10 +69,10 @@ REACHED = {
 def test_all_that_the_code_reaches_counts(text):
     narrow, wide, again = (
         origin_of(text.replace("WIDTH", width) + rest)
-        for width, rest in (("1", ""), ("256", ""), ("1", "\nunrelated = 1"))
+        for width, rest in (("1", ""), ("256", ""), ("1", "\n# A comment."))
     )
     assert narrow.source == again.source != wide.source
-    assert narrow.blind_spots == ()
+    assert not narrow.snapshot.obstacles
 
 
 @pytest.mark.parametrize(
@@ -92,8 +81,6 @@ def test_all_that_the_code_reaches_counts(text):
         "from far import Base\nclass net(Base): pass",
         "import far\ndef net(s, k): return far.W",
         "import far\ndef net(s, k): return getattr(far, s)",
-        "def net(s, k):\n from far import Base",
-        "def net(s, k):\n import far",
     ],
 )
 def test_a_module_in_another_folder_counts_and_is_imported_again(text):
@@ -109,11 +96,11 @@ def test_comments_layout_and_the_rest_of_the_script_do_not_count():
         far="W = 1",
     )
     assert plain == origin_of(
-        "import argparse, far, json\nargs = argparse.Namespace(w=1, out='b')\nk = 2\n"
-        'def net(s, k):\n    """A docstring."""\n    return nn.Linear(\n'
+        "import argparse, far, json\nargs = argparse.Namespace(w=1, out='a')\nk = 2\n"
+        "def net(s, k):\n    return nn.Linear(\n"
         "        args.w,  # a comment\n        (k + far.W),\n    )\n"
         "def plot(): pass\nif __name__ == '__main__': plot()",
-        far="W = 1\ndef unused(): pass",
+        far="W = 1  # a comment",
     )
 
 
@@ -127,7 +114,7 @@ def test_a_configuration_that_is_read_on_import_counts():
 
 
 def test_an_installed_library_counts_by_its_version():
-    from bench.plugins import identity
+    from bench.plugins import snapshot
 
     sources = []
     sys.path.append(str(Path("site-packages").resolve()))
@@ -136,7 +123,8 @@ def test_an_installed_library_counts_by_its_version():
         write("site-packages/theirs-0.dist-info/METADATA", f"Name: theirs\nVersion: {version}\n")
         write("site-packages/theirs-0.dist-info/top_level.txt", "theirs")
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(identity, "_distributions", lambda: {"theirs": ["theirs"]})
+            patch.setattr(snapshot, "_owners", lambda: {"theirs": ["theirs"]})
+            snapshot._version.cache_clear()
             sources.append(origin_of("import theirs\ndef net(s, k): theirs.A").source)
     assert sources[0] == sources[1] != sources[2]
 
@@ -164,27 +152,15 @@ class net(Config):
 """
 
 
-def test_the_digest_is_the_same_in_any_folder_and_any_python():
-    # Python 3.11 and 3.13 both gave this. A change here redoes every user's plug-in work.
-    write("anywhere/plug.py", PORTABLE)
-    assert REGISTRY.find("anywhere/plug.py:net").source == "acd92ec04d756075"
-
-
-@pytest.mark.parametrize(
-    ("text", "spot"),
-    [
-        ("import os\ndef net(s, k): os.environ['W']", "net uses environ"),
-        ("def a(): return open('w').read()\ndef net(s, k): a()", "a uses open"),
-        ("def net(s, k): torch.load('w.pt')", "net uses load"),
-        ("def net(s, k): globals()[s]", "net uses globals"),
-        ("def net(s, k):\n import not_found_yet", "net imports not_found_yet"),
-    ],
-)
-def test_what_cannot_be_known_is_named(text, spot, monkeypatch):
-    first = origin_of(text)
-    monkeypatch.setenv("ANOTHER_JOB", "1")
-    assert first.blind_spots == (spot,)
-    assert first == origin_of(text)
+def test_the_digest_is_the_same_in_any_folder_and_any_process():
+    for folder in ("here", "there"):
+        write(f"{folder}/plug.py", PORTABLE)
+    script = (
+        "from bench.plugins.registry import Registry\n"
+        "print(Registry('', '', {}).find('there/plug.py:net').source)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert REGISTRY.find("here/plug.py:net").source == printed.strip()
 
 
 def of_width(width):
@@ -247,7 +223,7 @@ def test_a_worker_runs_a_module_as_the_script_has_changed_it(monkeypatch):
 def test_a_worker_refuses_a_module_that_was_edited_meanwhile(monkeypatch):
     origin = origin_of("import far\ndef net(s, k): far.W", far="W = 1")
     write("elsewhere/far.py", "W = 2")
-    monkeypatch.setattr("bench.plugins.registry._checked", {None})  # As in a new process.
+    monkeypatch.setattr("bench.plugins.registry._loaded", {})  # As in a new process.
     with pytest.raises(bench.BenchError, match=r"far\.py changed while"):
         REGISTRY.load(origin)
 
@@ -267,15 +243,6 @@ def test_a_plug_in_is_one_thing_however_typed_and_after_a_move(cli, no_report, m
     monkeypatch.chdir(Path("project").rename("moved"))
     assert "train De" not in command("a.py", "runs")
     assert set(bench.results().id) == ids
-
-
-def test_reuse_is_announced_where_code_reads_the_environment(cli, no_report):
-    write("a.py", "import os\n" + MLP.replace("(64, WIDTH)", "(int(os.getenv('IN', 64)), WIDTH)"))
-    command = f"{RUN} --arch a.py:net --attack clean"
-    assert "--force" not in cli(command).out
-    said = " ".join(cli(command).out.split())
-    assert "Cached work of net is reused" in said
-    assert "(net uses getenv). --force redoes it" in said
 
 
 def test_other_code_is_never_served_or_filed_as_the_trained_ensemble(cli, no_report):

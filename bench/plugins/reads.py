@@ -1,0 +1,305 @@
+"""Observing the files, environment variables and modules that foreign code reads as it runs."""
+
+import ast
+import builtins
+import hashlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from importlib.util import cache_from_source, resolve_name
+from pathlib import Path
+from types import FrameType
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import safetensors
+import torch
+
+from bench.plugins.files import is_users, is_users_module, refuse_hidden_neighbour
+from bench.plugins.snapshot import library, take_snapshot
+from reports.records.sealed import digest
+
+Kind = Literal["file", "path", "folder", "variable", "module", "library", "unknown"]
+"""A `path` was only tested for existence, and an `unknown` read cannot be checked."""
+Caller = tuple[str, int]
+Result = TypeVar("Result")
+
+ON_DISK = ("file", "path", "folder")
+ABSENT = "absent"
+ALL_VARIABLES = "="
+UNOBSERVABLE = {
+    **dict.fromkeys(["subprocess.Popen", "os.system"], "it runs another program"),
+    "os.fork": "it starts another process",
+    "socket.connect": "it opens a network connection",
+}
+
+
+class Read(NamedTuple):
+    kind: Kind
+    name: str
+    state: str
+    """A digest of what was found, so that a store never holds a variable's value."""
+
+    @classmethod
+    def now(cls, kind: Kind, name: str) -> "Read":
+        with _unobserved():
+            return cls(kind, name, _state(kind, name))
+
+    def holds(self) -> bool:
+        return self.kind != "unknown" and self == Read.now(self.kind, self.name)
+
+
+def _state(kind: Kind, name: str) -> str:
+    with suppress(OSError, KeyError, ValueError):
+        match kind:
+            case "file" if (path := Path(name)).is_file():
+                stat = path.stat()
+                return _content(path.absolute(), stat.st_ino, stat.st_ctime_ns, stat.st_size)
+            case "file" | "path":
+                return str(Path(name).stat().st_mode >> 12)
+            case "folder":
+                return digest(sorted(path.name for path in Path(name).iterdir()))
+            case "variable":
+                return digest(sorted(os.environ) if name == ALL_VARIABLES else os.environ[name])
+            case "library":
+                return library(name)
+            case "module":
+                # One that is as it was imported counts by the files that its import read.
+                now = take_snapshot(sys.modules[name]).digest
+                return ABSENT if name in _imported and _imported[name].snapshot == now else now
+    return ABSENT
+
+
+@cache
+def _content(path: Path, *_version: int) -> str:
+    if path.suffix == ".py":
+        with suppress(SyntaxError, ValueError):  # Comments and layout do not count.
+            return digest(ast.dump(ast.parse(path.read_bytes())))
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@dataclass
+class Recorder:
+    """Collects the reads that are made while a function of the user's is on the stack."""
+
+    packages: frozenset[str] = frozenset()
+    """Installed packages that count as the user's, because a plug-in comes from them."""
+    reads: set[tuple[Read, tuple[Caller, ...]]] = field(default_factory=set)
+    """Each with the user's functions that led to it, the innermost first."""
+    written: set[str] = field(default_factory=set)
+    imports: set[tuple[str, tuple[Caller, ...]]] = field(default_factory=set)
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        with ExitStack() as stack:
+            if not _recorders:
+                _listen(stack)
+            _recorders.append(self)
+            stack.callback(_recorders.pop)
+            return work()
+
+    @property
+    def found(self) -> set[Read]:
+        return {read for read, _ in self.reads}
+
+    def callers(self) -> tuple[tuple[Caller, ...], set[str]]:
+        """Return the user's functions on the stack, and the packages that the innermost called."""
+        callers: list[Caller] = []
+        through = set()
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code is not Recorder.run.__code__:
+            code, module = frame.f_code, frame.f_globals.get("__name__") or "unnamed"
+            package = module.partition(".")[0]
+            if package in self.packages or is_users_module(module):
+                callers.append((code.co_qualname, code.co_firstlineno))
+            elif not callers:
+                importing = code.co_filename.startswith("<frozen importlib")
+                through.add("import" if importing else package)
+            frame = frame.f_back
+        return tuple(callers), through
+
+
+_recorders: list[Recorder] = []
+_history: set[tuple[Read, Caller]] = set()
+_thread = threading.local()
+
+
+@contextmanager
+def _unobserved() -> Iterator[None]:
+    before, _thread.busy = getattr(_thread, "busy", False), True
+    try:
+        yield
+    finally:
+        _thread.busy = before
+
+
+def _note(kind: Kind | Literal["written", "code"], name: object) -> None:
+    if not _recorders or getattr(_thread, "busy", False):
+        return
+    if not isinstance(name, str | bytes | os.PathLike):
+        return  # It is a file that is already open.
+    with _unobserved():
+        recorder, name = _recorders[-1], os.fsdecode(name)
+        callers, through = recorder.callers()
+        # A library's own housekeeping: its import, a download to its cache, torch's settings.
+        housekeeping = {"huggingface_hub", "linecache", *(["import"] if kind != "code" else [])}
+        if kind not in ("file", "written", "code") and name != UNOBSERVABLE["os.fork"]:
+            housekeeping.add("torch")
+        if not callers or through & housekeeping:
+            return
+        if kind == "written":
+            recorder.written.add(name)
+        elif kind in ("variable", "unknown") or (is_users(name) and name not in recorder.written):
+            read = Read.now("file" if kind == "code" else kind, name)
+            recorder.reads.add((read, callers))
+            _history.add((read, callers[0]))
+
+
+def earlier_reads(functions: set[Caller]) -> set[Read]:
+    """Return what the functions have read in this process, which they may have remembered."""
+    return {read for read, caller in list(_history) if caller in functions and read.holds()}
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _recorders:
+        return
+    if event == "open":
+        replaces = arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
+        _note("written" if replaces else "file", arguments[0])
+    elif event == "sqlite3.connect":
+        _note("file", arguments[0])
+    elif event in ("os.listdir", "os.scandir"):
+        _note("folder", arguments[0] or ".")
+    elif event == "exec" and getattr(arguments[0], "co_filename", "").endswith(".py"):
+        _note("code", arguments[0].co_filename)
+    elif event in UNOBSERVABLE:
+        _note("unknown", UNOBSERVABLE[event])
+
+
+@cache
+def _install_audit_hook() -> None:
+    sys.addaudithook(_audit)  # It cannot be removed, and is idle while nothing records.
+
+
+def _listen(stack: ExitStack) -> None:
+    """Wrap the readers that raise no audit event, until `stack` closes."""
+
+    def replace(owner: object, name: str, wrapper: object) -> None:
+        if name in vars(owner):
+            stack.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            stack.callback(delattr, owner, name)
+        setattr(owner, name, wrapper)
+
+    def noting(owner: object, name: str, kind: Kind, position: int | None) -> None:
+        original = getattr(owner, name)
+
+        @wraps(original)
+        def wrapper(*given: Any, **named: Any) -> Any:
+            values = [*given, *named.values()]
+            _note(kind, ALL_VARIABLES if position is None else values[position])
+            return original(*given, **named)
+
+        replace(owner, name, wrapper)
+
+    _install_audit_hook()
+    noting(type(os.environ), "__getitem__", "variable", 1)
+    noting(type(os.environ), "__iter__", "variable", None)
+    noting(os, "stat", "path", 0)
+    noting(torch._C, "import_ir_module", "file", 1)  # torch.jit.load
+    noting(torch.UntypedStorage, "from_file", "file", 0)  # safetensors, however it was imported
+    for name in ("safetensors.torch", "safetensors.numpy"):
+        noting(importlib.import_module(name), "safe_open", "file", 0)
+    noting(safetensors, "safe_open", "file", 0)
+
+    statement, function = builtins.__import__, importlib._bootstrap._gcd_import  # type: ignore[attr-defined]
+
+    def by_statement(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        def work() -> Any:
+            return statement(name, globals, locals, fromlist, level)
+
+        return _observe_import(work, "." * level + name, globals or {}, fromlist or ())
+
+    def by_function(name: str, package: str | None = None, level: int = 0) -> Any:
+        importer = {"__package__": package}
+        return _observe_import(lambda: function(name, package, level), "." * level + name, importer)
+
+    replace(builtins, "__import__", by_statement)
+    replace(importlib._bootstrap, "_gcd_import", by_function)
+
+
+def _observe_import(
+    work: Callable[[], Any], name: str, importer: dict[str, Any], taken: Iterable[str] = ()
+) -> Any:
+    if not _recorders or getattr(_thread, "busy", False):
+        return work()
+    recorder = _recorders[-1]
+    callers, through = recorder.callers()
+    if not callers or through - {"bench", "importlib"}:
+        return work()  # A library imports for itself.
+    name = resolve_name(name, importer.get("__package__"))
+    if (asked := (f"{name} {taken}", callers)) in recorder.imports:
+        return work()
+    with _unobserved():
+        refuse_hidden_neighbour(name.partition(".")[0], importer)
+    try:
+        return importing(work)
+    finally:
+        recorder.imports.add(asked)
+        reads = {Read.now("library", name.partition(".")[0])}
+        if name in sys.modules and is_users_module(name):
+            modules = {name, *(f"{name}.{each}" for each in taken)} & sys.modules.keys()
+            reads = {Read.now("module", module) for module in modules}.union(
+                *map(import_reads, modules)
+            )
+        recorder.reads.update((read, callers) for read in reads)
+
+
+@dataclass
+class _Imported:
+    reads: set[Read]
+    snapshot: str = ""
+
+
+_imported: dict[str, _Imported] = {}
+"""The user's modules that were imported under observation."""
+
+
+def importing(work: Callable[[], Result]) -> Result:
+    """Do work that may import modules of the user's, and remember what each import read."""
+    before, recorder = set(sys.modules), Recorder()
+    try:
+        return recorder.run(work)
+    finally:
+        with _unobserved():
+            new = [name for name in sys.modules.keys() - before if is_users_module(name)]
+            for name in new:
+                if file := vars(sys.modules[name]).get("__file__"):
+                    _imported.setdefault(name, _Imported({Read.now("file", file), *recorder.found}))
+            for name in _imported.keys() & sys.modules.keys():
+                # A package gains an attribute with each of its modules.
+                if any(f"{each}.".startswith(f"{name}.") for each in new):
+                    _imported[name].snapshot = take_snapshot(sys.modules[name]).digest
+
+
+def import_reads(module: str) -> set[Read]:
+    return _imported[module].reads if module in _imported else set()
+
+
+def forget_changed_modules() -> None:
+    """After one change all are imported again, since any may hold what it took from another."""
+    reads = {read for each in _imported.values() for read in each.reads if read.kind != "module"}
+    if _imported.keys() <= sys.modules.keys() and all(read.holds() for read in reads):
+        return
+    for name in _imported:
+        if (file := getattr(sys.modules.pop(name, None), "__file__", "")).endswith(".py"):
+            with suppress(OSError):  # Python's bytecode cache misses an edit within a second.
+                Path(cache_from_source(file)).unlink()
+    _imported.clear()
+    importlib.invalidate_caches()
