@@ -147,7 +147,8 @@ class ChunkedUnit(Unit):
         return [derive_seed(self.spec.seed, "attack", indices[row]) for row in rows.tolist()]
 
     def identity(self) -> object:
-        needs = [unit.key for unit in self.needs]
+        # Not the training, which `bench eval RUN` does not need: the spec's key stands for it.
+        needs = [unit.key for unit in self.needs if unit not in self.spec.weights.needs]
         return [self.versions, self.spec.key, self.count, self.parameters, needs]
 
     def is_done(self, store: Store) -> bool:
