@@ -1,5 +1,6 @@
 """Steps captured as CUDA graphs, so that the host launches a whole step with one call."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -26,7 +27,8 @@ class Graphs:
         with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             # A wait is found in this rehearsal, since a capture that fails can spoil the stream.
             before = torch.cuda.get_sync_debug_mode()
-            torch.cuda.set_sync_debug_mode("error")
+            with warnings.catch_warnings(action="ignore"):  # torch calls it a prototype.
+                torch.cuda.set_sync_debug_mode("error")
             try:
                 step()
             finally:

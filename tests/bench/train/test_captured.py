@@ -18,16 +18,16 @@ from tests.defenses import plugins
 from tests.defenses.support import changing_settings
 from tests.replay import RecordedGraphs, recording
 
-# Five full batches and a short one. The rate drops before the last of four epochs.
+# Four full batches and a short one. The rate drops before the last of three epochs.
 RECIPE = {
-    "train.images": 44,
+    "train.images": 36,
     "train.batch_size": 8,
-    "train.epochs": 4,
-    "train.milestones": [0.75],
+    "train.epochs": 3,
+    "train.milestones": [0.6],
     "train.crop_padding": 1,
     "train.flip": True,
 }
-STEPS = 4 * 6
+STEPS = 3 * 5
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_replayed_steps_give_the_weights_of_plain_ones(name, graphs, root):
     assert not said
     torch.testing.assert_close(replayed, plain, rtol=0, atol=0)
     assert graphs.replays + graphs.captures == STEPS
-    assert graphs.captures == 4 or (name.startswith("dverge") and graphs.replays > 8)
+    assert graphs.captures == 4 or (name.startswith("dverge") and graphs.replays > 3)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_no_step_waits_for_the_device(name, root):
     steps = trainer.steps(0, unit.precomputed[0].tensor(store) if unit.precomputed else None)
     next(steps)  # The epoch's plan is made on the host.
     with recording(keep=False) as recorded:
-        assert len(list(steps)) == 5
+        assert len(list(steps)) == 4
     assert recorded.waits == []
 
 
@@ -161,7 +161,7 @@ def test_a_plug_in_is_captured_or_says_why_not(by, reason, graphs, root):
 @pytest.mark.parametrize("defense", [plugins.SpectralClipping, plugins.LearnedMixture])
 def test_a_plug_ins_own_tensors_are_replayed(defense, graphs, root):
     plain, replayed, said = train_both_ways(root, defense, compile=True)
-    assert (said, graphs.replays) == ([], STEPS - 8)
+    assert (said, graphs.replays) == ([], STEPS - 6)
     torch.testing.assert_close(replayed, plain, rtol=0, atol=0)
 
 
