@@ -126,7 +126,9 @@ def _find_scores(answer: Any, chosen: str | None, classes: int, name: str) -> st
     }
     named = [key for key in parts if str(key) == (chosen or LOGITS_KEY)]
     fitting = [key for key, part in parts.items() if part.shape[1:] == (classes,)]
-    for found in [named] if chosen else [named, list(parts), fitting]:
+    # A loss, or a map of features, cannot be the scores.
+    rows = [key for key, part in parts.items() if part.ndim and part.squeeze().ndim <= 2]
+    for found in [named] if chosen else [named, rows, fitting]:
         if len(found) == 1:
             return found[0]
     listed = ", ".join(f"{key}: {tuple(part.shape)}" for key, part in parts.items()) or "no tensor"

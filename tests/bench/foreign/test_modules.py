@@ -106,6 +106,11 @@ def test_the_test_images_never_choose_among_outputs(tmp_path, width, container, 
     assert counts(frame) == by_hand(network(), *data)[:1]
 
 
+def test_a_loss_and_a_feature_map_leave_no_doubt(tmp_path):
+    model = Calling(lambda net, x: (x.mean(), x, net(x)))
+    assert counts(evaluate(model, tmp_path, dataset=digits())) == by_hand(network())
+
+
 def test_each_of_two_heads_can_be_chosen(tmp_path):
     model = Calling(lambda net, x: (-net(x), net(x)))
     assert counts(evaluate(model, tmp_path, logits=1)) == by_hand(network())
