@@ -5,7 +5,6 @@ import json
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass, replace
-from functools import cache
 from pathlib import Path
 from warnings import warn
 
@@ -40,6 +39,7 @@ from reports.sections.studies.study_sections import study_sections
 from reports.text import counted
 
 TITLE = "Adversarial robustness report"
+DRAWING_CODE = ("model/figure.py", "formats/drawing.py", "formats/labels.py")
 OTHER_FILES = ("main", "results", "matrices", "images")
 
 
@@ -157,29 +157,23 @@ def _add_section(output: ReportFolder, section: Section) -> None:
             for sheet in sheets(item):
                 output.add(f"{sheet.name}.pdf", _drawn(output, sheet))
     if section.bundle:
+        if len(section.bundle) > 1 and section.name in sources:  # The bundle takes its name.
+            sources[f"{section.name}-figure"] = sources[section.name]
         sources[section.name] = "\n".join(sources[name] for name in section.bundle)
     for name, source in sources.items():
         output.add(f"{name}.tex", latex.NEEDS + source)
 
 
 def _drawn(output: ReportFolder, figure: Figure) -> bytes:
-    """A figure's PDF. Importing matplotlib and drawing take most of a report's time, so they
-    wait until the data or the drawing code is new."""
-
-    def draw() -> bytes:
-        from reports.formats import drawing
-
-        return drawing.pdf(figure)
-
+    """Importing matplotlib and drawing take most of a report's time. So a PDF holds a hash of its
+    data and of the drawing code, and the last report's is kept if that agrees."""
     data = json.dumps(
         figure, default=lambda part: vars(part) if is_dataclass(part) else part.tolist()
     )
-    return output.drawing(hashlib.sha256(_drawing_code() + data.encode()).hexdigest()[:24], draw)
+    code = b"".join((Path(__file__).parent / name).read_bytes() for name in DRAWING_CODE)
+    key = hashlib.sha256(code + data.encode()).hexdigest()[:24]
+    if key.encode() in (earlier := output.untouched(f"{figure.name}.pdf") or b""):
+        return earlier
+    from reports.formats import drawing
 
-
-@cache
-def _drawing_code() -> bytes:
-    here = Path(__file__).parent
-    return b"".join(
-        (here / name).read_bytes() for name in ("model/figure.py", "formats/drawing.py")
-    )
+    return drawing.pdf(figure, key)

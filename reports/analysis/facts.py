@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from reports.records import Model
 from reports.text import counted, flattened
 
-EPOCHS, FINE_TUNED = "train.epochs", "fine-tuned"
-ESSENTIAL = ("arch", "members", "rule", "preset", FINE_TUNED, EPOCHS)
+EPOCHS, FROM_SCRATCH = "train.epochs", "from scratch"
+ESSENTIAL = ("arch", "members", "rule", "preset", "start", EPOCHS)
 """The keys of the facts that a name always has, where they are not the usual ones."""
 
 
@@ -15,8 +15,7 @@ def model_facts(model: Model) -> dict[str, str]:
     changed = without_prefix(flattened(model.changed), model.defense)
     if EPOCHS in changed and model.training:
         changed[EPOCHS] = counted(model.training.epochs, "epoch")
-    start = {FINE_TUNED: FINE_TUNED} if changed.pop("init", None) else {}
-    return _build(model) | start | changed
+    return _build(model) | {key: fact for key, fact in changed.items() if key != "init"}
 
 
 def usual_facts(models: Sequence[Model]) -> dict[str, str]:
@@ -57,4 +56,5 @@ def _build(model: Model) -> dict[str, str]:
     facts["rule"] = f"mean {rule}" if rule in ("softmax", "logits") else rule
     if model.training:  # Someone's checkpoint owes nothing to a preset.
         facts["preset"] = f"{model.preset} preset"
+        facts["start"] = "fine-tuned" if "init" in model.changed else FROM_SCRATCH
     return facts

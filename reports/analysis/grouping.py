@@ -14,6 +14,7 @@ from typing import TypeVar
 from reports.analysis.checks import BestKnown, CrossCheck
 from reports.analysis.facts import (
     ESSENTIAL,
+    FROM_SCRATCH,
     hidden_model_facts,
     model_facts,
     setting_fact,
@@ -71,6 +72,10 @@ class Series:
     @property
     def name(self) -> str:
         return self.title or ", ".join(filter(None, [self.label, self.detail]))
+
+    @property
+    def in_a_sentence(self) -> str:
+        return f"“{self.name}”" if "," in self.name else self.name
 
 
 @dataclass(eq=False)
@@ -217,7 +222,11 @@ def _scope(
 ) -> Scope:
     series = series_of(models)
     usual = usual_facts([each.first for each in series])
-    shared = ", ".join(usual.values())
+    if "start" in usual and not all(each.first.training for each in series):
+        said = usual | {"start": f"{usual['start']} if trained here"}
+    else:
+        said = usual
+    shared = ", ".join(fact for fact in said.values() if not fact.startswith(FROM_SCRATCH))
     if any(model_facts(s.first).get(k, fact) != fact for s in series for k, fact in usual.items()):
         shared += ", unless a name says otherwise"
     conditions = conditions_of(series, collection.results, check)
@@ -324,9 +333,10 @@ def _settings_in_names(
         values = [own.get(key) or setting_fact(each.first, key) or "" for key in swept]
         if len(values) > MOST_SETTINGS_IN_A_NAME or not (own or with_default):
             values = list(own.values())
-        values = [value for value in values if 0 < len(value) <= LONGEST_SETTING]
-        is_too_many = len(values) > MOST_SETTINGS_IN_A_NAME and has_other_facts
-        shown[each] = [] if is_too_many else values[:MOST_SETTINGS_IN_A_NAME]
+        values = list(filter(None, values))
+        short = [value for value in values if len(value) <= LONGEST_SETTING]
+        short = short[:MOST_SETTINGS_IN_A_NAME]
+        shown[each] = [] if has_other_facts and short != values else short
     return shown
 
 

@@ -2,32 +2,34 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from reports.model.table import Cell, Table
 
 GAP = 2
 WIDEST_NAME = 26
+BREAKS = re.compile(r"((?<!\d) +|(?<=\+)(?=[a-z]))")
+"""A line may end after the plus in a list of attacks, or at a space that follows no number."""
 
 
-def wrap(text: str, width: int) -> list[str]:
-    """Lines that hold all of the text; a word is broken only if it is wider than a line."""
-    lines = [""]
-    for word in _words(text):
-        if lines[-1] and cell_len(lines[-1] + word.rstrip()) > width:
-            lines.append("")
-        lines[-1] += word
-    return [piece for line in lines for piece in chop_cells(line.rstrip(), max(width, 2)) or [""]]
+def wrap(text: str, width: int, *, whole_words: bool = False) -> list[str]:
+    """With `whole_words`, only a word longer than any name's usual length is broken."""
+    if whole_words:
+        width = max(width, min(max(map(len, BREAKS.split(text))), WIDEST_NAME))
+    wrapper = textwrap.TextWrapper(max(width, 2), break_on_hyphens=False)
+    wrapper.wordsep_simple_re = BREAKS
+    return wrapper.wrap(text) or [""]
 
 
-def cell_lines(cell: Cell, width: int) -> list[str]:
+def cell_lines(cell: Cell, width: int, *, whole_words: bool = False) -> list[str]:
     """A detail that does not fit beside its name goes under it."""
-    if cell.detail and cell_len(str(cell)) > width:
-        return wrap(cell.main, width) + wrap(cell.tail.lstrip(), width)
-    return wrap(str(cell), width)
+    apart = cell.detail and cell_len(str(cell)) > width
+    texts = [cell.main, cell.tail.lstrip()] if apart else [str(cell)]
+    return [line for text in texts for line in wrap(text, width, whole_words=whole_words)]
 
 
 def column_widths(table: Table, limit: int) -> list[int]:
@@ -45,10 +47,9 @@ def column_widths(table: Table, limit: int) -> list[int]:
     return tight
 
 
-def split(table: Table, limit: int) -> list[Table]:
+def split(table: Table, widths: Sequence[float], limit: float) -> list[Table]:
     """Even parts within the limit, each with the row headers and at least one more column."""
-    widths = [width + GAP for width in column_widths(table, limit)]
-    room = limit + GAP - sum(widths[: table.row_headers])
+    room = limit - sum(widths[: table.row_headers])
     columns = range(table.row_headers, len(widths))
     full = _pack(columns, widths, room, len(columns))
     even = _pack(columns, widths, room, math.ceil(len(columns) / len(full)))
@@ -62,7 +63,7 @@ def _filled(part: Table) -> Table:
     return replace(part, rows=rows or part.rows)
 
 
-def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[list[int]]:
+def _pack(columns: range, widths: Sequence[float], room: float, most: int) -> list[list[int]]:
     parts: list[list[int]] = [[]]
     for index in columns:
         used = sum(widths[taken] for taken in parts[-1])
@@ -78,12 +79,7 @@ def _needs(table: Table, index: int) -> tuple[int, int]:
     tail = len(table.longest_tail(index).tail)
     numbers = [len(cell.main + cell.spread) + tail for cell in cells if cell.number]
     texts = {str(cell) for cell in cells if not cell.number}
-    words = [word.rstrip() for text in texts for word in _words(text)]
+    words = [word for text in texts for word in BREAKS.split(text)]
     labels = [cell.main for cell in cells if cell.style]
     unbroken = [min(cell_len(text), WIDEST_NAME) for text in words + labels]
     return max([1, *numbers, *unbroken]), max([1, *numbers, *map(cell_len, texts)])
-
-
-def _words(text: str) -> list[str]:
-    """A line may end at a space, or after the plus in a list of attacks."""
-    return re.findall(r"[^ +]*[ +]+|[^ +]+", text)

@@ -12,7 +12,6 @@ from reports.records.sealed import write_bytes
 from reports.text import legible
 
 MANIFEST = ".manifest.json"
-DRAWINGS = ".drawings"
 OWN_FOLDER = "fdt-bench"
 
 
@@ -35,13 +34,6 @@ class ReportFolder:
         """A file whose name decides its content. It is made once, and not held in memory."""
         self.pictures[name] = make
 
-    def drawing(self, key: str, draw: Callable[[], bytes]) -> bytes:
-        """What the last report drew under this key, or else a new drawing."""
-        name = f"{DRAWINGS}/{key}"
-        if name not in self.files:
-            self.files[name] = self._untouched(name) or draw()
-        return self.files[name]
-
     def save(self, tell: Callable[[str], None]) -> Path:
         """Write the files, and return the folder that holds them."""
         if not (self.root / MANIFEST).exists() and (theirs := self._in_the_way()):
@@ -51,7 +43,7 @@ class ReportFolder:
         with FileLock(self.root / ".lock"):
             self.earlier = self._manifest()  # Another command may have saved its own meanwhile.
             for name in self._in_the_way():
-                kept = _set_aside(self.root / name)
+                kept = _keep_as_theirs(self.root / name)
                 tell(f"{name} was not as the last report left it, so it is kept as {kept}.")
             self._replace_files()
         return self.root
@@ -62,7 +54,7 @@ class ReportFolder:
         both = {name: f"{self.earlier.get(name, '')} {new}" for name, new in checksums.items()}
         self._write_manifest(self.earlier | both)
         for name, content in self.files.items():
-            if self._untouched(name) != content:
+            if self.untouched(name) != content:
                 write_bytes(self.root / name, content)
         for name, make in self.pictures.items():
             if (self.root / name).exists():
@@ -71,7 +63,7 @@ class ReportFolder:
                 write_bytes(self.root / name, content)
                 checksums[name] = _checksum(content)
         for name in self.earlier.keys() - checksums.keys():
-            if self._untouched(name) is not None:
+            if self.untouched(name) is not None:
                 (self.root / name).unlink()
                 if not any((folder := (self.root / name).parent).iterdir()):
                     folder.rmdir()
@@ -96,13 +88,13 @@ class ReportFolder:
         return [
             name
             for name, content in self.files.items()
-            if not name.startswith(DRAWINGS)
-            and (path := self.root / name).exists()
-            and self._untouched(name) is None
+            if (path := self.root / name).exists()
+            and self.untouched(name) is None
             and not (path.is_file() and path.read_bytes() == content)
         ]
 
-    def _untouched(self, name: str) -> bytes | None:
+    def untouched(self, name: str) -> bytes | None:
+        """The last report's file of this name, unless someone has edited it."""
         if name not in self.earlier:
             return None
         try:
@@ -112,7 +104,7 @@ class ReportFolder:
         return content if _checksum(content) in self.earlier[name].split() else None
 
 
-def _set_aside(path: Path) -> Path:
+def _keep_as_theirs(path: Path) -> Path:
     names = (path.with_stem(f"{path.stem}.yours-{number}") for number in count(1))
     return path.rename(next(name for name in names if not name.exists()))
 

@@ -10,9 +10,19 @@ from importlib import resources
 from typing import Any
 
 from reports.analysis.grouping import Scope, under_their_defense
-from reports.formats import latex, tex_text
+from reports.formats.fragments import FORMATS, fragments
 from reports.formats.model_summary import summary_file, templates
-from reports.model.figure import Figure, Mosaic, png, sheets, tiled
+from reports.model.figure import (
+    MOST_LINES,
+    MOST_POINTS,
+    SPLIT_NOTE,
+    Figure,
+    Mosaic,
+    png,
+    sheets,
+    tiled,
+)
+from reports.model.palette import Style, on_dark
 from reports.model.section import PAPER, Section
 from reports.model.table import Cell, Evidence, Footnote, Table
 from reports.records import MeasurementRecord, Model, Result, StoredFinding
@@ -21,7 +31,7 @@ from reports.sections.cells import about_attack, about_condition
 from reports.text import assignments, budget, counted, one_line
 
 LARGEST_PICTURE = 128
-SCRIPTS = ("choice", "tables", "figures", "exports", "page")
+SCRIPTS = ("choice", "tables", "labels", "figures", "exports", "page")
 
 
 def page(
@@ -47,13 +57,9 @@ def page(
         "command": command,
         "files": files,
         "paperView": PAPER,
-    }
-    # The page's exports escape each character as ours do.
-    escapes = {c: tex_text.escape(c) for c in sorted({*str(data), *"±−–\N{NO-BREAK SPACE}"})}
-    data["latex"] = {
-        "escapes": {character: tex for character, tex in escapes.items() if tex != character},
-        "shrink": latex.SHRINK,
-        "notes": f"{latex.NOTE_BOX}{{{latex.NOTE_STYLE}",
+        "formats": FORMATS,
+        "most": {"lines": MOST_LINES, "points": MOST_POINTS},
+        "splitNote": SPLIT_NOTE,
     }
     folder = resources.files("reports") / "templates"
     script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in SCRIPTS)
@@ -97,6 +103,10 @@ def _plain(value: Any, footnotes: dict[Footnote, int]) -> Any:
             "number": value.number,
         }
         own = {name: field for name, field in own.items() if field is not False and field != ""}
+    elif isinstance(value, Table):
+        return _plain(own, footnotes) | {"written": fragments(value)}
+    elif isinstance(value, Style):
+        own["on_dark"] = on_dark(value.colour)
     elif isinstance(value, Figure):
         own["pdfs"] = [f"{sheet.name}.pdf" for sheet in sheets(value)]
     elif isinstance(value, Mosaic):

@@ -21,17 +21,30 @@ def sheet(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     return output.getvalue()
 
 
+def line(values: Iterable[object]) -> str:
+    """Fields of a row. The extra one keeps the writer from quoting a lone empty field."""
+    return sheet([], [[*values, ""]])[1:-2]
+
+
+def within_quotes(text: str) -> str:
+    return text.replace('"', '""')
+
+
 def table(whole: Table) -> str:
-    """Numbers stay numbers: errors, intervals, remarks and footnotes get their own columns."""
-    fields = [
-        (index, *field) for index in range(len(whole.columns)) for field in _fields(whole, index)
-    ]
-    header = [_name(whole.columns[index]) + suffix for index, suffix, _ in fields]
+    fields = [(index, *field) for index, own in enumerate(fields_of(whole)) for field in own]
     rows = (
         [*(read(row.cells[index]) for index, _, read in fields), _caveats(whole, row)]
         for row in whole.rows
     )
-    return sheet([*header, "Caveats"], rows)
+    return sheet([*(name for _, name, _ in fields), "Caveats"], rows)
+
+
+def fields_of(whole: Table) -> list[list[tuple[str, Callable[[Cell], object]]]]:
+    """Numbers stay numbers: a column's errors, intervals and remarks get their own fields."""
+    return [
+        [(_name(heading) + suffix, read) for suffix, read in _fields(whole, index)]
+        for index, heading in enumerate(whole.columns)
+    ]
 
 
 def _fields(whole: Table, index: int) -> list[tuple[str, Callable[[Cell], object]]]:

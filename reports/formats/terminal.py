@@ -5,7 +5,7 @@ import rich.table
 from rich.console import Console, JustifyMethod
 from rich.text import Text
 
-from reports.formats.fitting import cell_lines, column_widths, split, wrap
+from reports.formats.fitting import GAP, cell_lines, column_widths, split, wrap
 from reports.model.table import Cell, Table
 
 RULES = rich.box.Box("    \n    \n ── \n    \n ── \n ── \n    \n    \n")
@@ -20,7 +20,8 @@ def print_table(table: Table, console: Console) -> None:
 def print_grid(table: Table, console: Console) -> None:
     console.print()
     say(table.title, console, "bold")
-    for part in split(table, console.width):
+    widths = [width + GAP for width in column_widths(table, console.width)]
+    for part in split(table, widths, console.width + GAP):
         grid = rich.table.Table(box=RULES, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
         columns = []
         for index, width in enumerate(column_widths(part, console.width)):

@@ -5,11 +5,11 @@ import unicodedata
 
 from reports.text import one_line
 
+# The commands for these would need fonts that a minimal TeX lacks, or draw no real character.
 SPECIAL = {
-    **{character: f"\\{character}" for character in "#$%&_{}"},
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}",
-    '"': r"\UseTextSymbol{T1}{\textquotedbl}",
+    **{character: f"\\{character}" for character in "#%&{}"},
+    **{character: rf"\texttt{{\char{ord(character)}}}" for character in '"$\\^_~'},
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\`{}",
     # After a row's end or a rule, these would be read as its options.
     "[": "{[}", "]": "{]}", "*": "{*}",
 }  # fmt: skip
@@ -17,15 +17,16 @@ MATH = {
     "±": r"\pm", "−": "-", "×": r"\times", "≥": r"\geq", "≤": r"\leq", "∞": r"_\infty",
     "→": r"\rightarrow", "′": "'", "·": r"\cdot", "≈": r"\approx", "ε": r"\varepsilon",
     "λ": r"\lambda", "µ": r"\mu", "Λ": r"\Lambda", "↓": r"\downarrow", "≠": r"\neq",
+    "†": r"\dagger", "‡": r"\ddagger", "§": r"\mathsection", "¶": r"\mathparagraph", "°": r"\circ",
     **{chr(0x2080 + digit): f"_{digit}" for digit in range(10)},
     "¹": "^1", "²": "^2", "³": "^3",
     **{c: "\\" + unicodedata.name(c).split()[-1].lower() for c in "αβγδζηθικμνξπρστυφχψω"},
     **{c: "\\" + unicodedata.name(c).split()[-1].title() for c in "ΓΔΘΞΠΣΦΨΩ"},
 }  # fmt: skip
 SYMBOLS = {
-    "†": "dag", "‡": "ddag", "§": "S", "¶": "P", "–": "textendash", "—": "textemdash",
+    "–": "textendash", "—": "textemdash",
     "…": "dots", "‘": "textquoteleft", "’": "textquoteright", "“": "textquotedblleft",
-    "”": "textquotedblright", "°": "textdegree", "ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe",
+    "”": "textquotedblright", "ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe",
     "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "ı": "i",
 }  # fmt: skip
 ACCENTS = {

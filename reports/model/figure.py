@@ -1,8 +1,11 @@
 """Figures as plain data, which the page draws for the screen and matplotlib for paper."""
 
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from string import ascii_lowercase
 
 import numpy as np
 import PIL.Image
@@ -11,7 +14,10 @@ from numpy.typing import NDArray
 from reports.model.palette import Style
 from reports.model.table import ALWAYS, About, Evidence, Footnote, note_lines, with_caveats
 
-SHEET_PANELS, MOST_SHEETS = 12, 4
+MOST_LINES, MOST_POINTS = (6, 3), (18, 6)
+"""How many series one panel names; then how many variants, which lie close together."""
+SPLIT_NOTE = "So that each can be named, the models are spread over several panels."
+SHEET_SMALL_PANELS, SHEET_PANELS, MOST_SHEETS = 12, 6, 4
 
 Picture = NDArray[np.floating]
 """C×H×W in [0, 1], with one channel or three."""
@@ -51,6 +57,19 @@ class Plot:
     """Keeps a small difference from filling the axis, by extending it to the left.
     With it, x is a percentage, and the axis ends at about 100."""
     about: About = ALWAYS
+    small: bool = False
+    """One of many, each with one curve, which its title names."""
+    context: Sequence[Curve] = ()
+    """Set by `small_multiples`: the curves of all the panels that share these axes."""
+
+    @property
+    def is_scatter(self) -> bool:
+        return all(len(curve.x) == 1 for curve in self.curves)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether several lines have labels on their points too."""
+        return sum(len(curve.point_labels) for curve in self.curves) > 8
 
     @property
     def unbeaten(self) -> list[tuple[float, float]]:
@@ -91,7 +110,7 @@ Panel = Plot | HeatMap | Mosaic
 
 @dataclass(frozen=True)
 class Figure:
-    """Panels of one kind, with one legend."""
+    """Panels of one kind. Every curve is named where it is drawn, so there is no legend."""
 
     name: str
     """The stem of its PDF, and its label in LaTeX."""
@@ -111,13 +130,35 @@ class Figure:
         return [curve for panel in self.panels if isinstance(panel, Plot) for curve in panel.curves]
 
     @property
-    def legend(self) -> dict[str, Style]:
-        """A label carries the signs of its curves in every panel."""
-        signs: dict[tuple[str, Style], str] = {}
-        for curve in self.curves:
-            key = curve.label, curve.style
-            signs[key] = signs.get(key, "") + "".join(footnote.sign for footnote in curve.footnotes)
-        return {label + "".join(dict.fromkeys(s)): style for (label, style), s in signs.items()}
+    def has_small_panels(self) -> bool:
+        """Whether four fit across a page, each under its own name."""
+        first = self.panels[0]
+        return first.small if isinstance(first, Plot) else isinstance(first, HeatMap)
+
+    @property
+    def spans_page(self) -> bool:
+        """Whether it needs both columns of a two-column paper."""
+        if self.has_small_panels:
+            return len(self.panels) > 2
+        if isinstance(first := self.panels[0], Plot):
+            return len(self.panels) > 1 or first.is_crowded
+        return len(self.panels) > 1 or (isinstance(first, Mosaic) and first.broad)
+
+    @property
+    def paper_caption(self) -> str:
+        """On paper a plot has no title but a letter, and the caption says what it shows."""
+        plots = [panel for panel in self.panels if isinstance(panel, Plot) and not panel.small]
+        titles = []
+        for title, alike in groupby(enumerate(plots), lambda pair: pair[1].title):
+            letters = [ascii_lowercase[number] for number, _ in alike]
+            span = "–".join(dict.fromkeys([letters[0], letters[-1]]))
+            titles += [f"({span}) {title}" if self.has_letters else title] if title else []
+        shown = f"Shown: {'; '.join(titles)}." if titles else ""
+        return " ".join(filter(None, [self.caption, shown, *self.all_notes]))
+
+    @property
+    def has_letters(self) -> bool:
+        return len({p.title for p in self.panels if isinstance(p, Plot) and not p.small}) > 1
 
     @property
     def caveats(self) -> list[Footnote]:
@@ -133,25 +174,40 @@ class Figure:
         return note_lines(self.notes, self.caveats)
 
 
-def panel_title(panel: Panel) -> str:
-    return panel.title + (
-        "" if isinstance(panel, Plot) else "".join(m.sign for m in panel.footnotes)
-    )
+def small_multiples(panel: Panel) -> Sequence[Panel]:
+    """A crowded plot as several: defenses first, then variants. Series are dealt out by their last
+    value, so that neighbours land in different panels."""
+    if not isinstance(panel, Plot):
+        return [panel]
+    most = MOST_POINTS if panel.is_scatter else MOST_LINES
+    if len(panel.curves) <= most[0]:
+        return [panel]
+    parts = []
+    for is_variant in (False, True):
+        own = [curve for curve in panel.curves if curve.style.hollow == is_variant]
+        own.sort(key=lambda curve: -curve.y[-1])
+        count = math.ceil(len(own) / most[is_variant])
+        context = () if panel.is_scatter else panel.curves  # Points spread out on their own axes.
+        parts += [replace(panel, curves=own[n::count], context=context) for n in range(count)]
+    return parts
 
 
 def sheets(figure: Figure) -> list[Figure]:
     """For paper: the figure in parts that fit a page. Drawing is slow, so there are only a few,
     and the last one names what only the page has."""
+    panels = [part for panel in figure.panels for part in small_multiples(panel)]
+    size = SHEET_SMALL_PANELS if figure.has_small_panels else SHEET_PANELS
+    notes = [*figure.notes, *[SPLIT_NOTE] * (len(panels) > len(figure.panels))]
     parts = []
-    for number, start in enumerate(range(0, len(figure.panels), SHEET_PANELS)[:MOST_SHEETS], 1):
+    for number, start in enumerate(range(0, len(panels), size)[:MOST_SHEETS], 1):
         name = figure.name if number == 1 else f"{figure.name}-part{number}"
-        parts.append(replace(figure, name=name, panels=figure.panels[start : start + SHEET_PANELS]))
-    if left_out := figure.panels[SHEET_PANELS * MOST_SHEETS :]:
+        parts.append(replace(figure, name=name, panels=panels[start : start + size], notes=notes))
+    if left_out := panels[size * MOST_SHEETS :]:
         note = (
             f"{len(left_out)} more panels, from “{left_out[0].title}” on, are only on the page. "
             "To draw them, choose with bench report --defense."
         )
-        parts[-1] = replace(parts[-1], notes=[*figure.notes, note])
+        parts[-1] = replace(parts[-1], notes=[*notes, note])
     return parts
 
 

@@ -175,11 +175,6 @@ class Table:
         numbers = (cell for cell in self.column(index) if cell.number)
         return max(numbers, key=lambda cell: len(cell.tail), default=Cell())
 
-    def longest_suffix(self, index: int) -> Cell:
-        """Likewise, counting its error too."""
-        numbers = (cell for cell in self.column(index) if cell.number)
-        return max(numbers, key=lambda cell: len(cell.spread + cell.tail), default=Cell())
-
     def select(self, indices: Sequence[int]) -> "Table":
         rows = [replace(row, cells=[row.cells[index] for index in indices]) for row in self.rows]
         return replace(self, columns=[self.columns[index] for index in indices], rows=rows)

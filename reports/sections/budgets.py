@@ -31,7 +31,7 @@ from reports.text import NORMS, budget, counted
 MOST_TICKS, POINTS = 6, 100
 NOTE = (
     "ε = 0 is clean accuracy on the same images. An image that broke at a smaller ε stays broken, "
-    "and a worst case is drawn at its best known figure. Bars are 95% intervals."
+    "and a worst case is drawn at its best known accuracy. Bars are 95% intervals."
 )
 
 

@@ -188,7 +188,7 @@ def scope_table(
 ) -> Table:
     """A table about one scope, which says what its models share and marks its data."""
     common = [f"Models: {scope.shared}."] if scope.shared else []
-    if any(cell.spread for row in rows for cell in row.cells):
+    if any(cell.spread and not cell.italic for row in rows for cell in row.cells):
         common.append(SEEDS_NOTE)
     return Table(
         f"{kind}-{scope.slug}",

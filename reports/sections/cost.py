@@ -75,25 +75,29 @@ def _monitored_figure(scope: Scope) -> Figure:
             best = int(np.argmax(robust.y))
             labels = [f"best {y:.1f}" if i == best else "" for i, y in enumerate(robust.y)]
             labels[-1] = labels[-1] or f"last {robust.y[-1]:.1f}"
-            curves = [replace(robust, point_labels=labels), replace(clean, dotted=True)]
+            curves = [
+                replace(robust, label="under PGD", point_labels=labels),
+                replace(clean, label="clean", dotted=True),
+            ]
             title = f"{series.name}, ε = {budget(eps)}, {counted(images, 'image')}"
             panels.append(Plot(title, "Epoch", "Accuracy (%)", curves, about=about_series(series)))
     note = (
-        "Means over members and seeds. The dotted line is clean, and the other is under a short "
-        "PGD, which is no worst case. Where that one falls from its best, the model overfits."
+        "Means over members and seeds. The PGD is a short one, and no worst case. Where accuracy "
+        "under it falls from its best, the model overfits."
     )
     caption = f"Accuracy on held-out images of {scope.name} during training."
     return scope_figure(scope, "monitored", caption, panels, [note])
 
 
 def _loss_figure(scope: Scope) -> Figure:
-    curves = [
-        _by_epoch(series, [curve for cost in _trainings(series) for curve in cost.loss_curves])
-        for series in scope.series
-    ]
-    curves = [curve for curve in curves if curve.x]
+    """A panel for each model, since each defense has its own loss."""
+    panels = []
+    for series in scope.series:
+        runs = [curve for cost in _trainings(series) for curve in cost.loss_curves]
+        if (curve := _by_epoch(series, runs)).x:
+            curves = [replace(curve, markers=len(curve.x) == 1)]
+            panels.append(Plot(series.name, "Epoch", "Loss", curves, about=curve.about, small=True))
     note = "Means over members and seeds. Each defense has its own loss, so levels do not compare."
-    panels = [Plot("", "Epoch", "Loss", curves)] if curves else []
     return scope_figure(scope, "loss", f"Training loss on {scope.name}.", panels, [note])
 
 

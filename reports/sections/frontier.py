@@ -198,18 +198,22 @@ def _settings(frontier: Frontier) -> dict[str, str]:
 def _figure(name: str, where: str, frontiers: Sequence[Frontier]) -> Figure:
     def curve(frontier: Frontier) -> Curve:
         tries, settings = frontier.unbeaten, _settings(frontier)
+        labels, name = [settings[each.entry.series] for each in tries], str(frontier.heading)
+        keys = {label.partition("=")[0] for label in labels}
+        if len(keys) == 1 and all(label.count("=") == 1 for label in labels):
+            labels, name = [label.partition("=")[2] for label in labels], f"{name} ({keys.pop()})"
         return replace(
             series_curve(tries[0].series, [t.point[0] for t in tries], [t.robust for t in tries]),
-            label=str(frontier.heading),
+            label=name,
             style=frontier.heading.style or tries[0].series.style,
-            point_labels=[settings[each.entry.series] for each in tries],
+            point_labels=labels,
             about=frontier.heading.about,
         )
 
     curves = [curve(frontier) for frontier in frontiers if frontier.unbeaten]
     notes = [
-        "Up and to the right is better. Bars are 95% intervals. A try that another of the same "
-        "defense beats on both counts is only in the table of beaten tries."
+        "Up and to the right is better. Bars are 95% intervals. Numbers are values of the setting "
+        "in brackets. A try that another of the same defense beats on both axes is not drawn."
     ]
     axes = "Clean accuracy (%)", "Worst-case accuracy (%)"
     plots = [Plot(where, *axes, curves, least_x_span=5)] if curves else []

@@ -98,7 +98,7 @@ def _ranking_table(scope: Scope, condition: Condition, brief: bool) -> Table:
         lists=[] if brief else _left_out(scope, condition),
         if_filtered=(
             f"Ranks, gaps and bold type are among all {counted(len(ranked), 'ranked model')}, "
-            f"where the first is {heads[0].name}."
+            f"where the first is {heads[0].in_a_sentence}."
             if heads
             else ""
         ),
@@ -165,7 +165,7 @@ def _gap(condition: Condition, series: Series, other: Series) -> Cell:
         evidence=Evidence(
             tuple(result.id for result in results),
             tuple(100 * result.accuracy for result in results),
-            f"{series.name} minus {other.name}.",
+            f"{series.in_a_sentence} minus {other.in_a_sentence}.",
         ),
     )
 
@@ -178,7 +178,7 @@ def _verdict(
         return ""
     top = condition.ranked()[0]
     rivals = [*heads[1:2], *[top] * (condition.accuracy(top) > condition.accuracy(heads[0]))]
-    against = (_against(rival.name, gaps[rival]) for rival in rivals)
+    against = (_against(rival.in_a_sentence, gaps[rival]) for rival in rivals)
     return " ".join([_lead(scope, condition, heads[0]), *against])
 
 
@@ -201,7 +201,7 @@ def _lead(scope: Scope, condition: Condition, series: Series) -> str:
     levels = "" if first.norm == "l2" or "/" in budget(eps) else f" ({in_levels(eps)})"
     images = "held-out training images" if scope.data.split == "val" else "images"
     text = (
-        f"On {first.images:,} {images} of {scope.name}, {series.name} keeps {worst.main}% "
+        f"On {first.images:,} {images} of {scope.name}, {series.in_a_sentence} keeps {worst.main}% "
         f"under attack at {condition.threat}{levels}, and gets {clean.main}% clean."
     )
     if (known := best_known_cell(condition, series)).number:

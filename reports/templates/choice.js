@@ -45,13 +45,13 @@ function inChosenOrder(things, keysOf) {
 function chosenCell(cell, by) {
   if (!isChosen(cell.about, by)) return null;
   if (!cell.parts) return { ...cell };
-  const parts = cell.parts.filter((part) => isChosen(part.about, by));
-  return parts.length ? { ...cell, lead: cell, parts, text: cell.text + parts.map((part) => part.text).join("; ") } : null;
+  const parts = cell.parts.map((part, index) => ({ ...part, index })).filter((part) => isChosen(part.about, by));
+  return parts.length ? { ...cell, lead: cell.text, parts, text: cell.text + parts.map((part) => part.text).join("; ") } : null;
 }
 
 function chosenTable(table, by) {
   const headers = table.row_headers ?? 1;
-  let rows = table.rows.map((row) => ({ ...row, cells: row.cells.map((cell) => chosenCell(cell, by)) }));
+  let rows = table.rows.map((row, index) => ({ ...row, index, cells: row.cells.map((cell) => chosenCell(cell, by)) }));
   rows = rows.filter((row) => row.cells.every(Boolean));
   if (!table.ranking && !table.prose) rows = inChosenOrder(rows, (row) => defensesOf(row.cells));
 
@@ -88,7 +88,8 @@ function chosenFigure(figure, by) {
   const panels = inChosenOrder(kept, (panel) => defensesOf([panel]));
   const marks = new Set([figure, ...panels.flatMap((panel) => panel.curves ?? panel)].flatMap(footnotesOf));
   const notes = [...new Set([...(figure.notes ?? []), ...[...marks].map((mark) => mark.note)])];
-  return panels.length ? { ...figure, panels, notes } : null;
+  const size = (some) => some.flatMap((panel) => panel.curves?.flatMap((curve) => curve.x) ?? panel).length;
+  return panels.length ? { ...figure, panels, notes, isPartial: size(panels) < size(figure.panels) } : null;
 }
 
 function chosenPoints(curve, by) {

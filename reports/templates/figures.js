@@ -14,34 +14,37 @@ const MARKERS = {
   "*": polygon(5, 6, 0, 2.6), P: "M-1.6-5h3.2v3.4h3.4v3.2h-3.4v3.4h-3.2v-3.4h-3.4v-3.2h3.4Z",
   X: "M0-2.2l2.5-2.5 2.2 2.2-2.5 2.5 2.5 2.5-2.2 2.2-2.5-2.5-2.5 2.5-2.2-2.2 2.5-2.5-2.5-2.5 2.2-2.2Z",
 };
-const ruler = document.createElement("canvas").getContext("2d");
-ruler.font = `11px ${getComputedStyle(document.body).fontFamily}`;
+const tint = (style) => `--light:${style.colour};--dark:${style.on_dark}`;
 
 const marker = (style, x = 0, y = 0) =>
   make("svg:path", { d: MARKERS[style.marker], class: classes({ marker: true, hollow: style.hollow }), transform: `translate(${x} ${y})` });
 const swatch = (style) =>
-  make("svg:svg", { class: "swatch tinted", viewBox: "-7 -7 14 14", style: `--colour:${style.colour}`, "aria-hidden": "true" }, marker(style));
+  make("svg:svg", { class: "swatch tinted", viewBox: "-7 -7 14 14", style: tint(style), "aria-hidden": "true" }, marker(style));
 const seriesOf = (curve) => (curve.about?.defense?.length === 1 ? curve.about.defense[0] : curve.label);
 
+// A crowded plot becomes several, as `small_multiples` in figure.py makes them.
+function smallMultiples(plot) {
+  const isScatter = plot.curves?.every((curve) => curve.x.length === 1);
+  const most = isScatter ? report.most.points : report.most.lines;
+  if (!(plot.curves?.length > most[0])) return [plot];
+  return [false, true].flatMap((isVariant) => {
+    const own = plot.curves.filter((curve) => !!curve.style.hollow === isVariant).sort((a, b) => b.y.at(-1) - a.y.at(-1));
+    const count = Math.ceil(own.length / most[+isVariant]);
+    return Array.from({ length: count }, (_, n) => ({ ...plot, curves: own.filter((_, i) => i % count === n), context: isScatter ? null : plot.curves }));
+  });
+}
+
 function figureView(figure, layout) {
-  const count = figure.panels.length;
-  const across = Math.min(count, Math.max(1, Math.floor(layout.pixels / 340)), count === 4 ? 2 : 3);
-  const width = Math.min(Math.floor(layout.pixels / across) - (across > 1 ? 16 : 0), 720);
+  const all = figure.panels.flatMap(smallMultiples);
+  const across = Math.min(all.length, Math.max(1, Math.floor(layout.pixels / 380)), all.length === 4 ? 2 : 3);
+  const width = all[0].small ? 186 : Math.min(Math.floor(layout.pixels / across) - (across > 1 ? 16 : 0), 720);
   const panel = (each) => {
     const [kind, view] = each.curves ? ["plot", plotView] : each.values ? ["heatmap", heatMapView] : ["mosaic", mosaicView];
     const title = make("p", {}, each.title + signsOf(each));
-    return make("div", { class: kind, style: each.curves && `width:${width}px` }, title, view(each, width));
+    return make("div", { class: classes({ [kind]: true, small: each.small }), style: each.curves && `width:${width}px` }, title, view(each, width));
   };
-  const panels = make("div", { class: "panels" }, figure.panels.map(panel));
-  const curves = figure.panels.flatMap((each) => each.curves ?? []);
-  const entries = [...Map.groupBy(curves, (curve) => curve.label)].map(([label, alike]) => {
-    const signs = signsOf({ footnotes: alike.flatMap((curve) => curve.footnotes ?? []) });
-    const evidence = { records: [...new Set(alike.flatMap((c) => c.evidence ?? []).flatMap((e) => e?.records ?? []))] };
-    const open = () => evidence.records.length && showEvidence(label, { evidence });
-    return button([swatch(alike[0].style), label + signs], open, { "data-series": seriesOf(alike[0]) });
-  });
-  const allNamed = panels.querySelectorAll("text.name").length === curves.length;
-  return [oneStop(panels), !allNamed && oneStop(make("div", { class: "legend" }, entries))];
+  const isSplit = all.length > figure.panels.length;
+  return [oneStop(make("div", { class: "panels" }, all.map(panel))), isSplit && make("p", { class: "notes" }, report.splitNote)];
 }
 
 function axis(values, { zero, span = 0, percent, whole }, from, to) {
@@ -49,7 +52,7 @@ function axis(values, { zero, span = 0, percent, whole }, from, to) {
   const margin = Math.max(0.07 * (high - low || span || Math.abs(high) || 1), (span - high + low) / 2);
   high = Math.min(high + margin, percent ? 100.5 : Infinity);
   low = zero ? 0 : Math.max(Math.min(low - margin, high - span), percent || low >= 0 ? 0 : -Infinity);
-  const rough = (high - low) / Math.max(2, Math.abs(to - from) / (to < from ? 45 : 70));
+  const rough = (high - low) / Math.max(3, Math.abs(to - from) / (to < from ? 45 : 70));
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max([1, 2, 5, 10].find((m) => m * power >= 0.8 * rough) * power, whole ? 1 : 0);
   const ticks = [];
@@ -58,10 +61,15 @@ function axis(values, { zero, span = 0, percent, whole }, from, to) {
 }
 
 function plotView(plot, width) {
-  const height = Math.round(Math.min(width * (plot.least_x_span ? 0.9 : 0.72), 430));
-  const box = { left: 46, right: width - 10, top: 8, bottom: height - 38 };
-  const xs = plot.curves.flatMap((curve) => curve.x);
-  const ys = plot.curves.flatMap((curve) => [...curve.y, ...(curve.intervals ?? []).flat()]).filter((y) => y != null);
+  const everything = plot.context ?? plot.curves;
+  const isScatter = everything.every((curve) => curve.x.length === 1);
+  const height = Math.round(Math.min(width * (isScatter ? 0.95 : 0.75), 460));
+  const nameOfCurve = (curve) => labelOf(curve.label + signsOf(curve));
+  // The names of lines stand to the right of their ends.
+  const margin = isScatter || plot.small ? 10 : Math.min(Math.max(...plot.curves.map((curve) => nameOfCurve(curve).width)) + 12, 0.3 * width);
+  const box = { left: 46, right: width - margin, top: 8, bottom: height - 38 };
+  const xs = everything.flatMap((curve) => curve.x);
+  const ys = everything.flatMap((curve) => [...curve.y, ...(curve.intervals ?? []).flat()]).filter((y) => y != null);
   const x = axis(xs, { span: plot.least_x_span, percent: plot.least_x_span, whole: xs.every(Number.isInteger) && !plot.least_x_span }, box.left, box.right);
   const y = axis(ys, { zero: plot.from_zero, percent: plot.y_label.includes("%") }, box.bottom, box.top);
   const text = (label, attributes) => make("svg:text", attributes, label);
@@ -82,50 +90,45 @@ function plotView(plot, width) {
     text(plot.y_label, { transform: `translate(11 ${(box.top + box.bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }),
   ];
   const pointsOf = (curve) => curve.x.map((value, i) => [x.at(value), y.at(curve.y[i])]);
-  const all = plot.curves.flatMap(pointsOf);
+  const drawnOf = (curve) => pointsOf(curve).filter((_, i) => curve.y[i] != null);
+  const barsOf = (curve) => (curve.intervals ?? []).map((ends, i) => ends.map((end) => [x.at(curve.x[i]), y.at(end)]));
+  const isMarked = (curve, i) => !curve.dotted && curve.markers !== false && i % Math.ceil(curve.x.length / 12) === 0;
   const unbeaten = plot.curves.filter((curve) => curve.unbeaten).flatMap(pointsOf).sort((a, b) => a[0] - b[0]);
-  const taken = all.map(([left, top]) => [left - 5, top - 5, left + 5, top + 5]);
+  const room = {
+    panel: [box.left + 2, 0, width, box.bottom - 1],
+    lines: [...plot.curves.map(drawnOf), ...plot.curves.flatMap(barsOf), unbeaten].flatMap(along),
+    taken: plot.curves.flatMap((curve) => pointsOf(curve).filter((_, i) => isMarked(curve, i))).map((point) => around(point, 4.8)),
+  };
+  const labelView = (label, point, kind) => {
+    const place = point && placeLabel(label, point, room, kind === "value", !isScatter && kind === "name");
+    if (!place) return null;
+    const left = between([place.box[0]], [place.box[2]], (1 - place.side) / 2)[0];
+    const lines = label.lines.map((line, n) => make("svg:tspan", { x: left, y: place.box[1] + LABEL_LINE * n + 10 }, line));
+    return [place.end && path([point, place.end], "leader"), text(lines, { class: kind, "text-anchor": ["end", "middle", "start"][place.side + 1] })];
+  };
+  // Names come before the points' own labels, and the most crowded choose first.
+  const crowd = (curve) => overlaps(around(pointsOf(curve).at(-1), 35), room.taken);
+  const byCrowd = plot.curves.toSorted((a, b) => crowd(b) - crowd(a));
+  const names = new Map(byCrowd.map((curve) => [curve, !plot.small && labelView(nameOfCurve(curve), drawnOf(curve).at(-1), "name")]));
 
   const curveView = (curve) => {
-    const points = pointsOf(curve);
-    const every = curve.markers === false ? Math.ceil(points.length / 6) : Math.ceil(points.length / 12);
     const point = ([left, top], i) => {
-      const name = curve.point_labels?.[i] ?? (points.length === 1 && curve.label + signsOf(curve));
-      const [across, up] = [+curve.x[i].toPrecision(3), curve.y[i]?.toFixed(plot.y_label.includes("%") ? 1 : 3)];
+      const [across, up] = [+curve.x[i].toPrecision(3), curve.y[i].toFixed(plot.y_label.includes("%") ? 1 : 3)];
       const title = `${[curve.label, curve.point_labels?.[i]].filter(Boolean).join(", ")} · ${plot.x_label} ${across} · ${plot.y_label} ${up}`;
       const evidence = curve.evidence?.[i] ?? curve.evidence?.[0];
       const onclick = () => evidence && showEvidence(title, { evidence, interval: curve.intervals?.[i], footnotes: curve.footnotes });
-      const bar = curve.intervals?.[i] && path(curve.intervals[i].map((end) => [left, y.at(end)]), "bar");
-      const mark = i % every === 0 && !curve.dotted ? marker(curve.style, left, top) : make("svg:circle", { cx: left, cy: top, r: 4 });
-      const placed = (words, kind) => {
-        const spot = freeSpot(words, left, top, taken, box);
-        return spot && text(words, { ...spot, class: kind });
-      };
-      const label = name && (placed(name, curve.point_labels ? "value" : "name") ?? placed(name.replace(/ \(.*\)/, " …"), "value"));
-      return [bar, make("svg:g", { class: "point", onclick }, make("svg:title", {}, title), mark, label)];
+      const mark = isMarked(curve, i) ? marker(curve.style, left, top) : make("svg:circle", { cx: left, cy: top, r: 4 });
+      const value = curve.point_labels?.[i] && labelView(labelOf(curve.point_labels[i]), [left, top], "value");
+      return [value, make("svg:g", { class: "point", onclick }, make("svg:title", {}, title), mark)];
     };
-    const line = path(points, classes({ line: true, dashed: curve.style.hollow, dotted: curve.dotted }));
-    const attributes = { class: "tinted", style: `--colour:${curve.style.colour}`, "data-series": seriesOf(curve) };
-    return make("svg:g", attributes, line, points.map((p, i) => curve.y[i] != null && point(p, i)));
+    const line = path(drawnOf(curve), classes({ line: true, dashed: curve.style.hollow, dotted: curve.dotted }));
+    const attributes = { class: "tinted", style: tint(curve.style), "data-series": seriesOf(curve) };
+    return make("svg:g", attributes, line, names.get(curve), pointsOf(curve).map((p, i) => curve.y[i] != null && point(p, i)));
   };
-  // A defense's name gets its place before its variants' do.
-  const curves = plot.curves.toSorted((a, b) => !!a.style.hollow - !!b.style.hollow).map(curveView);
+  const bars = plot.curves.map((curve) => make("svg:g", { class: "tinted", style: tint(curve.style) }, barsOf(curve).map((bar) => path(bar, "bar"))));
   const label = `${plot.y_label} against ${plot.x_label}: ${plot.title}`;
-  return make("svg:svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, frame, unbeaten && path(unbeaten, "frontier"), curves);
-}
-
-// The first place beside a point where its name covers nothing. Without one, the legend has it.
-function freeSpot(name, x, y, taken, box) {
-  const length = ruler.measureText(name).width;
-  const sides = [[8, 0], [-8 - length, 0], [5, -11], [-5 - length, -11], [5, 11], [-5 - length, 11], [-length / 2, -12], [-length / 2, 12]];
-  for (const [right, down] of sides) {
-    const own = [x + right, y + down - 5.5, x + right + length, y + down + 5.5];
-    const inside = own[0] > box.left && own[2] < box.right + 10 && own[1] > 0 && own[3] < box.bottom;
-    if (inside && taken.every((o) => own[0] >= o[2] || own[2] <= o[0] || own[1] >= o[3] || own[3] <= o[1])) {
-      taken.push(own);
-      return right > 0 ? { x: own[0], y: y + down + 4 } : { x: own[2], y: y + down + 4, "text-anchor": "end" };
-    }
-  }
+  const attributes = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label };
+  return make("svg:svg", attributes, frame, path(unbeaten, "frontier"), bars, plot.curves.map(curveView));
 }
 
 function heatMapView(heat) {
@@ -148,6 +151,7 @@ function heatMapView(heat) {
     "svg:svg",
     { viewBox: "0 0 150 150", "text-anchor": "middle", role: "img", "aria-label": heat.title },
     heat.values.map((line, row) => line.map((value, column) => cell(value, row, column))),
+    make("svg:rect", { class: "axis", x: 28, width: 120, height: 120 }),
     heat.values.map(number),
     make("svg:text", { x: 88, y: 146 }, heat.x_label),
     make("svg:text", { transform: "translate(9 60) rotate(-90)" }, heat.y_label),
@@ -163,7 +167,7 @@ function mosaicView(mosaic) {
   return make("div", { style }, labels.map((label) => make("small", {}, label)), mosaic.pictures.map(row));
 }
 
-// Pointing at a defense, in a table, a legend or a plot, picks it out in the plots of its section.
+// Pointing at a defense, in a table or a plot, picks it out in the plots of its section.
 for (const kind of ["pointerover", "focusin"]) {
   addEventListener(kind, ({ target }) => {
     const series = target.closest?.("[data-series]")?.dataset.series;

@@ -82,6 +82,11 @@ function updateFilters() {
   filters.querySelector("#plain").hidden = shownDefenses().length > 0 || !dataset.defense.some((each) => each.variant);
 }
 
+function listView({ lead, parts, text }) {
+  if (parts.length <= 6 || printing) return make("p", { class: "notes" }, `${text}.`);
+  return make("details", { class: "notes" }, make("summary", {}, `${lead}${parts.length} models.`), `${text.slice(lead.length)}.`);
+}
+
 function itemView(item, layout) {
   const caveats = footnotesOf(item).map((mark) => [" ", make("span", { class: "caveat" }, `${mark.sign} ${mark.name}`)]);
   const caption = [item.caption.replaceAll("+", "+\u200b"), caveats];
@@ -89,10 +94,10 @@ function itemView(item, layout) {
   const body = [
     (item.rows ? tableView : figureView)(item, layout),
     make("p", { class: item.prose ? "advice" : "notes" }, item.notes.map((note) => make("span", { class: classes({ marked: item.prose || note[1] === "\u00a0" }) }, note + " "))),
-    (item.lists ?? []).map((list) => make("p", { class: "notes list" }, `${list.text}.`)),
+    (item.lists ?? []).map(listView),
     exportsOf(item),
   ];
-  const isShortNow = item.isPartial && item.rows.length <= 3;
+  const isShortNow = item.about?.ranking && item.isPartial && item.rows?.length <= 3; // The gaps of a few chosen models.
   if (!item.folded || isShortNow) return make("figure", { id }, make("figcaption", {}, caption), body);
   const ontoggle = ({ target }) => printing || unfolded[target.open ? "add" : "delete"](id);
   return make("details", { id, open: printing || unfolded.has(id), ontoggle }, make("summary", {}, caption), body);
@@ -149,7 +154,7 @@ function render() {
   main.replaceChildren(...shown);
   main.dataset.width = main.clientWidth;
   main.dataset.view = `${dataset.key} ${open}`;
-  for (const item of main.querySelectorAll("figure, details")) {
+  for (const item of main.querySelectorAll("figure, details[id]")) {
     item.querySelectorAll("a, button, summary").forEach((stop, n) => (stop.id = `${item.id}--${n}`));
   }
   // Coming back to a view, by anything but its tab, returns to where the reader was in it.

@@ -13,6 +13,8 @@ function make(tag, attributes = {}, ...children) {
   return element;
 }
 
+const keepingCounts = (text) => text.replace(/(\d) (?=epochs?\b|members?\b)/g, "$1\u00a0");
+
 // A line may end at a space, but not at the hyphen of a name or a flag.
 const unbroken = (text = "") =>
   text.split(/( )/).map((word) => (word.includes("-") && word.length < 20 ? make("span", { class: "word" }, word) : word));
@@ -65,26 +67,27 @@ function sortedRows(table) {
   return rows.map((row) => ({ ...row, rule_above: false, indented: false }));
 }
 
-// Even parts of at most so many characters, each of which repeats the row headers.
-function partsOf(table, room) {
-  const needs = (i) => {
-    const words = nameOf(table.columns[i]).split(/[ +]/).map((word) => Math.min(word.length + 3, 22));
-    const texts = table.rows.map(({ cells }) => (cells[i].text ?? "").length + 0.8 * (cells[i].spread ?? "").length + signsOf(cells[i]).length);
-    const details = table.rows.map(({ cells }) => 0.8 * (cells[i].detail ?? "").length);
-    return 3 + Math.min(Math.max(...words, ...texts, ...details), 28);
-  };
+function charactersOf(table, i) {
+  const words = nameOf(table.columns[i]).split(/[ +]/).map((word) => Math.min(word.length + 3, 22));
+  const texts = table.rows.map(({ cells }) => (cells[i].text ?? "").length + 0.8 * (cells[i].spread ?? "").length + signsOf(cells[i]).length);
+  const details = table.rows.map(({ cells }) => 0.8 * (cells[i].detail ?? "").length);
+  return 3 + Math.min(Math.max(...words, ...texts, ...details), 28);
+}
+
+// Even parts that each fit the room, and each repeat the row headers.
+function partsOf(table, room, needs) {
   const indices = [...table.columns.keys()];
   const [headers, rest] = [indices.slice(0, table.headers), indices.slice(table.headers)];
   const sum = (some) => some.reduce((total, i) => total + needs(i), 0);
   for (let count = 1; ; count++) {
     const size = Math.ceil(rest.length / count);
     const parts = rest.filter((_, n) => n % size === 0).map((_, n) => [...headers, ...rest.slice(n * size, (n + 1) * size)]);
-    if (size <= 1 || table.prose || table.ranking || parts.every((part) => sum(part) <= room)) return parts;
+    if (size <= 1 || table.prose || parts.every((part) => sum(part) <= room)) return parts;
   }
 }
 
 function tableView(table, layout) {
-  const parts = partsOf(table, layout.narrow ? Infinity : layout.characters);
+  const parts = partsOf(table, layout.narrow || table.ranking ? Infinity : layout.characters, (i) => charactersOf(table, i));
   return make("div", { class: "grids" }, parts.map((part) => grid(table, part, layout)));
 }
 

@@ -1,5 +1,7 @@
+import re
 import shutil
 import subprocess
+import unicodedata
 
 import numpy as np
 import pytest
@@ -46,6 +48,16 @@ def report(tmp_path_factory):
     return write_report(Collection.load([store.root]), store.report).parent
 
 
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if program is None:
+        pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
 @pytest.fixture
 def no_drawing(monkeypatch):
     monkeypatch.setattr("reports.formats.drawing.pdf", lambda *_: b"")
@@ -80,6 +92,9 @@ def compiled(run_program):
         log = (folder / "main.log").read_text(errors="replace")
         for trouble in ("Overfull", "Missing character", "too large", "multiply defined"):
             assert trouble not in log
-        return run_program(folder, "pdftotext", "-layout", "main.pdf", "-")
+        # TeX makes bitmaps of the fonts that a minimal installation lacks, or fails.
+        assert not re.search(r"Type 3|\+(LM|SF)", run_program(folder, "pdffonts", "main.pdf"))
+        text = run_program(folder, "pdftotext", "-layout", "main.pdf", "-")
+        return unicodedata.normalize("NFC", text)
 
     return compile_main

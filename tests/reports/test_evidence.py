@@ -18,21 +18,30 @@ def page_data(page):
     return json.loads(re.search(r'application/json">(.*)</script>', page.read_text("utf-8"))[1])
 
 
-def test_running_a_numbers_command_gives_that_number(cli, tmp_path):
+def copied_command(page):
+    page.get_by_role("button", name="Copy").first.click()
+    page.get_by_role("button", name="Copied").wait_for()
+    return page.evaluate("navigator.clipboard.readText()").removeprefix("bench ")
+
+
+def test_a_command_copied_from_the_page_gives_the_number_beside_it(browser, cli, tmp_path):
     first, again = tmp_path / "first", tmp_path / "again"
     flags = "--defense gaussian-noise --set gaussian-noise.sigma=0.2 --preset smoke --members 2"
     flags += " --seeds 0,1 --attack fgsm,bim --eps 20/255 --images 40 --save-adversarial"
     cli(f"""run {flags} --name "it's $mine" --out {first}""")
-    data = page_data(first / "report" / "index.html")
-    table = data["sections"][0]["items"][0]
-    cells = dict(zip((c["text"] for c in table["columns"]), table["rows"][0]["cells"], strict=True))
+    page, shown = browser.new_page(permissions=["clipboard-read"]), []
+    page.goto((first / "report" / "index.html").as_uri())
+    headings = page.locator(".answer table").first.locator("thead th").all_text_contents()
     for heading, attack in (("Clean", "clean"), ("Worst case", "worst-case")):
-        for record in cells[heading]["evidence"]["records"]:
-            cli(f"{data['records'][record]['command'].removeprefix('bench ')} --out {again}")
+        number = page.locator(f"tbody tr > :nth-child({headings.index(heading) + 1}) button").first
+        number.click()
+        cli(f"{copied_command(page)} --out {again}")
+        page.keyboard.press("Escape")
         rows = bench.results(again).query(f"attack == '{attack}'")
         assert sorted(rows.seed) == [0, 1]
-        assert f"{100 * rows.accuracy.mean():.1f}" == cells[heading]["text"]
-    assert cells["Clean"]["value"] > cells["Worst case"]["value"]
+        assert f"{100 * rows.accuracy.mean():.1f}" == number.inner_text()
+        shown.append(float(number.inner_text()))
+    assert shown[0] > shown[1]
 
     with (first / "report" / "images.csv").open(encoding="utf-8") as file:
         index = list(csv.DictReader(file))

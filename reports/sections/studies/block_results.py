@@ -57,10 +57,9 @@ class BlockResults:
             [{k: v for k, v in f.items() if k == "label" or self._usual.get(k) != v} for f in facts]
         )
         self._headings = {e.series: name for e, name in zip(self.entries, names, strict=True)}
-        for entry, name in zip(self.entries, names, strict=True):
-            # The report's name is the same everywhere, and shorter than a list of settings.
-            if (home := self._home(entry)) and name.detail:
-                self._headings[entry.series] = Cell(home.name)
+        if any(name.detail for name in names):  # The report's names are shorter than such lists.
+            homed = ((entry, self._home(entry)) for entry in self.entries)
+            self._headings |= {entry.series: Cell(home.name) for entry, home in homed if home}
 
     def _with_sweeps_in_order(self, entries: Sequence[StudyEntry]) -> list[StudyEntry]:
         """Ensembles of one label all carry a setting that one of them has, and go by its value."""

@@ -61,7 +61,9 @@ def test_every_defense_gets_as_many_tries_as_the_one_with_fewest(measured):
 
 def test_a_frontier_has_its_defenses_own_colour_and_marker(measured):
     (plot,) = items(measured[0])["frontier-digits"].panels
-    assert [curve.style for curve in plot.curves] == [style_of(c.label) for c in plot.curves]
+    assert [curve.style for curve in plot.curves] == [
+        style_of(curve.label.split()[0]) for curve in plot.curves
+    ]
 
 
 def test_the_table_at_equal_clean_accuracy_follows_the_tries_and_stops_where_they_do(measured):

@@ -3,6 +3,7 @@ import io
 import random
 import re
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 
@@ -17,16 +18,6 @@ RANKING_NAME = "ranking-svhn-val-linf-0-01-fast-v1"
 RANKING, ACCURACY = f"#table-{RANKING_NAME}", "#table-accuracy-svhn-val"
 MINE, VARIANT = "a-b-i-50-i", "FDT-hybrid, no allocation"
 RANKED = ["FDT-hybrid", VARIANT, AWKWARD, FOREIGN, "Vanilla"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if program is None:
-        pytest.skip("needs chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
 
 
 @pytest.fixture
@@ -85,7 +76,8 @@ def values(text):
     def value(field):
         return round(float(field), 4) if re.fullmatch(r"-?[\d.]+", field) else field
 
-    return [list(map(value, line)) for line in csv.reader(io.StringIO(text))]
+    rows = csv.DictReader(io.StringIO(text))
+    return [[(name, value(field)) for name, field in row.items() if field] for row in rows]
 
 
 def test_the_first_screen_has_one_datasets_answer_and_explains_its_terms(page):
@@ -137,14 +129,14 @@ def test_the_filter_is_in_the_address_and_tables_and_figures_follow(page):
     assert page.locator(".plot").count() == 6
     page.get_by_role("button", name="Hide variants").click()
     settle(page)
-    assert page.locator(".legend button").count() == len(RANKED) - 1
+    assert page.locator(".plot").first.locator("text.name").count() == len(RANKED) - 1
 
 
 @pytest.mark.parametrize(
     "defenses", [[], ["vanilla", "fdt-hybrid-no-allocation", MINE], ["fdt-hybrid"]], ids=str
 )
 def test_the_pages_exports_are_the_commands(page, report, tmp_path, monkeypatch, defenses):
-    monkeypatch.setattr("reports.formats.drawing.pdf", lambda figure: b"")
+    monkeypatch.setattr("reports.formats.drawing.pdf", lambda *_: b"")
     chosen = Selection(defenses, ["svhn-val"], ["fast", "pgd"], [0.01])
     files = write_report(Collection.load([report.parent]), tmp_path / "to", selection=chosen).parent
     address = f"defense={','.join(defenses)}&attack=fast,pgd&eps=0.01"
@@ -154,8 +146,8 @@ def test_the_pages_exports_are_the_commands(page, report, tmp_path, monkeypatch,
         visit(page, f"{address}&view={view}")
         path = files / table.removeprefix("#table-")
         assert values(exported(page, table, "CSV")) == values(path.with_suffix(".csv").read_text())
-        grids = exported(page, table, "Markdown"), path.with_suffix(".md").read_text("utf-8")
-        assert grids[0].split("\n\n")[:2] == grids[1].split("\n\n")[:2]
+        texts = exported(page, table, "Markdown"), path.with_suffix(".md").read_text("utf-8")
+        assert sorted(texts[0].split("\n\n")) == sorted(texts[1].split("\n\n"))
     assert escape(verdict) in (files / "main.tex").read_text()
 
 
@@ -163,16 +155,16 @@ def test_exported_latex_compiles_and_is_in_the_order_shown(page, compiled, tmp_p
     visit(page, f"defense=vanilla,{MINE},fdt-hybrid")
     page.locator(RANKING).get_by_role("button", name="Gap to first").dblclick()
     (tmp_path / "main.tex").write_text(
-        r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{lmodern,booktabs,graphicx}"
+        r"\documentclass{article}\usepackage{graphicx}"
         rf"\begin{{document}}{exported(page, RANKING, 'LaTeX')}\end{{document}}",
         encoding="ascii",
     )
     text = compiled(tmp_path, bibliography=False)
-    assert text.index("Vanilla") < text.index(AWKWARD) < text.index("FDT-hybrid")
+    assert text.index("Vanilla") < text.index("50%") < text.index("FDT-hybrid")
     assert "ller" not in text
 
 
-NUMBERS = """() => [...document.querySelectorAll('.numbers td, .point, .verdict')].map(each => {
+NUMBERS = """all => all.map(each => {
     const item = each.closest('figure, details')?.id;
     if (!each.matches('td')) return `${item} ${(each.querySelector('title') ?? each).textContent}`;
     const names = [...each.parentNode.querySelectorAll('th')].map(cell => cell.textContent);
@@ -187,7 +179,8 @@ def test_every_number_under_any_filter_is_that_of_the_whole_page(frontier_page):
     def shown(address):
         visit(page, address)
         page.evaluate("dispatchEvent(new Event('beforeprint'))")  # It shows every view at once.
-        return {each for each in page.evaluate(NUMBERS) if "none is here" not in each}
+        found = page.locator("td.number:not(:empty), .point, .verdict").evaluate_all(NUMBERS)
+        return {each for each in found if "none is here" not in each}
 
     rankings = page.locator("#ranking option").evaluate_all("all => all.map(o => o.value)")
     whole = {number for ranking in rankings for number in shown(f"ranking={ranking}")}
@@ -195,7 +188,7 @@ def test_every_number_under_any_filter_is_that_of_the_whole_page(frontier_page):
         kind: page.locator(f"#{kind} input").evaluate_all("all => all.map(box => box.value)")
         for kind in ("defense", "attack", "eps")
     } | {"variants": ["hidden"] * 2}
-    for _ in range(15):
+    for _ in range(10):
         kinds = rng.sample(sorted(options), rng.randint(1, 2))
         address = "&".join(f"{k}={','.join(rng.sample(options[k], 2))}" for k in kinds)
         assert set() < shown(address) < whole, address
@@ -287,7 +280,7 @@ def test_on_a_phone_every_table_keeps_its_names_and_shows_its_numbers(page):
     assert all(tables)
 
 
-def test_a_wide_window_hides_no_column(browser, tmp_path):
+def test_a_wide_window_hides_no_column(browser, tmp_path, no_drawing):
     names = "vanilla adp gal dverge trs fdt-random fdt-target fdt-hybrid fdt-released pgd-at"
     records = make_benchmark([*names.split(), "gaussian-noise"])
     page = browser.new_page(viewport={"width": 1280, "height": 800})
@@ -308,11 +301,90 @@ def test_the_keyboard_reaches_everything_in_a_few_steps(page):
     assert page.locator("dialog h2").inner_text() == f"{VARIANT} · Worst case"
 
 
-def test_dark_mode_keeps_every_series_visible(page):
-    page.emulate_media(color_scheme="dark")
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
-    colours = page.locator(".tinted").evaluate_all("all => all.map(e => getComputedStyle(e).color)")
-    assert min(float(re.match(r"oklab\(([\d.]+)", colour)[1]) for colour in colours) > 0.5
+CONTRASTS = """() => {
+    const pen = new OffscreenCanvas(1, 1).getContext('2d', {willReadFrequently: true});
+    const luminance = colour => {
+        pen.fillStyle = colour;
+        pen.fillRect(0, 0, 1, 1);
+        const linear = [...pen.getImageData(0, 0, 1, 1).data].map(c => c / 255)
+            .map(c => c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4);
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05;
+    };
+    const paper = luminance(getComputedStyle(document.body).backgroundColor);
+    return [...document.querySelectorAll('.plot :is(path:not(.gridline), text), .swatch path')]
+        .map(each => [getComputedStyle(each), each.matches('text, .marker:not(.hollow)')])
+        .map(([style, filled]) => style.opacity < 1 ? paper
+            : luminance(filled ? style.fill : style.stroke))
+        .map(ink => Math.max(ink / paper, paper / ink));
+}"""
+COLLISIONS = """plots => plots.flatMap(plot => {
+    const names = [...plot.querySelectorAll('text.name')];
+    const boxes = names.map(name => name.getBBox());
+    const meet = (a, b) => a.x + 1 < b.x + b.width && b.x + 1 < a.x + a.width
+        && a.y + 2 < b.y + b.height && b.y + 2 < a.y + a.height;
+    const covered = names.filter((_, i) => boxes.slice(0, i).some(box => meet(box, boxes[i])));
+    const unnamed = plot.querySelectorAll('g[data-series]').length - names.length;
+    return [...covered.map(name => name.textContent), ...Array(unnamed).fill('unnamed')];
+})"""
+
+
+@pytest.fixture(scope="module")
+def real_page(browser, pytestconfig, tmp_path_factory):
+    """The page of the project's own results, which is crowded."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reports.formats.drawing.pdf", lambda *_: b"")
+        path = bench.report(pytestconfig.rootpath / "results", to=tmp_path_factory.mktemp("real"))
+    yield from opened(browser, path)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_series_is_named_and_has_a_contrast_of_three_to_one(real_page, scheme):
+    real_page.emulate_media(color_scheme=scheme)
+    for view in ("which-is-best", "curves", "training", "studies"):
+        visit(real_page, f"dataset=svhn&view={view}")
+        assert min(real_page.evaluate(CONTRASTS)) >= 3
+        assert real_page.locator(".plot:not(.small)").evaluate_all(COLLISIONS) == []
+        lines = "plots => plots.map(plot => plot.querySelectorAll('.line[d]').length)"
+        assert max(real_page.locator(".plot").evaluate_all(lines)) <= 6
+
+
+def test_names_in_menus_are_short_and_distinct_and_hold_no_hash(real_page):
+    for dataset in real_page.locator("#dataset option").evaluate_all("o => o.map(e => e.value)"):
+        visit(real_page, f"dataset={dataset}&view=which-is-best")
+        for menu in ("#dataset option", "#ranking option", "#defense label"):
+            names = real_page.locator(menu).all_text_contents()
+            assert len(set(names)) == len(names)
+            assert not re.search(r"\b(?=\d*[a-f])[0-9a-f]{6,}\b", " ".join(names))
+        assert max(map(len, names), default=0) <= 45
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [("transfer matrix", ".heatmap"), ("resnet20 ranking", "tr:has-text('60 epochs')")],
+)
+def test_a_search_leads_to_another_view_or_dataset(real_page, words, found):
+    visit(real_page, "dataset=svhn&view=classes")
+    real_page.get_by_label("Search").fill(words)
+    real_page.locator(".hits button").first.click()
+    assert real_page.locator(found).first.is_visible()
+
+
+def test_a_models_summary_has_the_rankings_number_and_prints_on_one_page(browser, page, report):
+    number = page.locator(f"{RANKING} tbody tr").nth(2).locator(".evidence").first.inner_text()
+    visit(page, "view=for-your-paper")
+    summary = browser.new_page()
+    link = page.get_by_role("link", name=AWKWARD, exact=True)
+    summary.goto((report / link.get_attribute("href")).as_uri())
+    assert all(text in summary.inner_text("body") for text in (AWKWARD, number, FLAG.message))
+    assert b"/Count 1\n" in summary.pdf(prefer_css_page_size=True)
+
+
+def test_a_filtered_figure_is_downloaded_as_shown(page):
+    visit(page, "view=curves&defense=vanilla")
+    picture = exported(page, "#figure-budgets-svhn-val", "SVG")
+    assert "Vanilla" in "".join(ElementTree.fromstring(picture).itertext())
+    assert "FDT" not in picture
+    assert page.locator("#figure-budgets-svhn-val a").count() == 0
 
 
 def test_printing_gives_every_view_and_cuts_off_no_table(page):

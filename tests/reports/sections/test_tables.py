@@ -213,7 +213,7 @@ def test_variants_follow_their_defense_and_the_verdict_is_between_defenses():
         "pgd-at keeps 68.0% under attack at L∞ ε = 0.01 (2.55/255)",
         "18.0 points ahead of the next, fdt-hybrid, which is more than noise",
         "rests on one seed",
-        "A variant, fdt-hybrid, no allocation, keeps 2.0 points more, which is within noise",
+        "A variant, “fdt-hybrid, no allocation”, keeps 2.0 points more, which is within noise",
     ):
         assert words in table.ranking.verdict
 
@@ -335,10 +335,10 @@ def test_a_name_has_what_matters_and_no_path_or_long_list():
     scope = scope_of(*models)
     give_titles([scope], {})
     assert {series.name for series in scope.series} == {
-        "FDT-hybrid, 60 epochs",
-        "FDT-hybrid, fine-tuned, 5 epochs",
-        "N-FGSM, fine-tuned, 5 epochs, train.lr=0.01",
-        "N-FGSM, fine-tuned, 5 epochs, train.lr=0.03",
+        "FDT-hybrid, from scratch, 60 epochs",
+        "FDT-hybrid, 5 epochs",
+        "N-FGSM, 5 epochs, train.lr=0.01",
+        "N-FGSM, 5 epochs, train.lr=0.03",
     }
 
 
