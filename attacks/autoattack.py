@@ -7,7 +7,7 @@ from annotated_types import MinLen
 
 from attacks.contract import Attack, Finding, Problem, Proposal
 from attacks.settings import Count, incomplete, lowered
-from attacks.survivors import SurvivorTracker
+from attacks.survivors import Survivors
 
 Stage = Literal["apgd-ce", "apgd-t", "fab-t", "square"]
 
@@ -52,19 +52,21 @@ class AutoAttack(Attack):
     def run(self, problem: Problem) -> Proposal:
         from attacks.autoattack_stage import run_stage
 
-        tracker = SurvivorTracker(problem)
+        survivors = Survivors(problem)
         findings: list[Finding] = []
         stages = self._stages(problem.model.classes)
-        for stage, rows in tracker.runs(stages):
+        for stage in stages:
+            if not len(rows := survivors.standing()):
+                break
             images, noticed = run_stage(
-                stage, tracker, rows, steps=self.steps, targets=self.targets, queries=self.queries
+                stage, survivors, rows, steps=self.steps, targets=self.targets, queries=self.queries
             )
-            tracker.conclude(rows, images)
+            survivors.offer(rows, images)
             findings += noticed
             # Shortened gradient stages leave easy images, so Square's gains would prove nothing.
             if stage == "square" == stages[-1] and not self.shortened:
-                findings += _square_gains(int(tracker.retired[rows].sum()), len(problem.x))
-        proposal = tracker.proposal()
+                findings += _square_gains(int(survivors.broken[rows].sum()), len(problem.x))
+        proposal = survivors.proposal()
         return Proposal(proposal.images, findings=(*dict.fromkeys(findings), *proposal.findings))
 
     def _stages(self, classes: int) -> tuple[Stage, ...]:

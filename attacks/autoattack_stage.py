@@ -14,8 +14,7 @@ from torch.nn import functional as F
 
 from attacks.contract import Finding
 from attacks.findings import RANDOMISED, ZERO_GRADIENTS
-from attacks.geometry import project
-from attacks.survivors import SurvivorTracker
+from attacks.survivors import Survivors
 
 _CHECKS = {
     "randomized defense": RANDOMISED,
@@ -36,7 +35,7 @@ _CHECKS = {
 
 def run_stage(
     stage: str,
-    tracker: SurvivorTracker,
+    survivors: Survivors,
     rows: Tensor,
     *,
     steps: int,
@@ -44,13 +43,13 @@ def run_stage(
     queries: int,
 ) -> tuple[Tensor, list[Finding]]:
     """Attack the images at `rows`."""
-    problem = tracker.problem
+    problem = survivors.problem
     model, x, y = problem.model, problem.x[rows].contiguous(), problem.y[rows].long()
     height, width = x.shape[2:]
     down, across = _padding(height, width) if (stage, problem.norm) == ("square", "l2") else (0, 0)
 
     def scores(images: Tensor) -> Tensor:
-        return tracker.scores(images[..., :height, :width])
+        return survivors.deciding_scores(images[..., :height, :width])
 
     suite = pyautoattack.AutoAttack(
         scores,
@@ -58,7 +57,7 @@ def run_stage(
         version="custom",
         device=x.device,
         eps=problem.eps,
-        norm={"linf": "Linf", "l2": "L2"}[problem.norm],
+        norm=problem.norm.capitalize(),
         seed=problem.seeds[0],
     )
     # APGD derives its schedule from the iterations when it is made.
@@ -82,7 +81,7 @@ def run_stage(
         padded = F.pad(x, (0, across, 0, down))
         images, _ = suite.run_standard_evaluation(padded, y, batch_size=len(x))
     findings = [_finding(record.getMessage()) for record in records]
-    return project(images[..., :height, :width], x, problem.eps, problem.norm), findings
+    return problem.threat.project(images[..., :height, :width], x), findings
 
 
 def _padding(height: int, width: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""BibTeX entries that an attack and a defense share."""
+"""BibTeX entries that several methods share."""
 
 MADRY = """@inproceedings{madry2018towards,
   title = {Towards Deep Learning Models Resistant to Adversarial Attacks},
@@ -15,4 +15,11 @@ DVERGE = """@inproceedings{yang2020dverge,
             and Li, Hai},
   booktitle = {Advances in Neural Information Processing Systems},
   year = {2020}
+}"""
+
+YU = """@inproceedings{yu2022mora,
+  title = {{MORA}: Improving Ensemble Robustness Evaluation with Model-Reweighing Attack},
+  author = {Yu, Yunrui and Gao, Xitong and Xu, Cheng-Zhong},
+  booktitle = {Advances in Neural Information Processing Systems},
+  year = {2022}
 }"""

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from attacks.settings import Rule
 
@@ -20,6 +19,11 @@ def gap(scores: Tensor) -> Tensor:
     """The largest score minus the second, held constant, with the class axis kept."""
     top = scores.detach().topk(2, dim=-1).values
     return top[..., :1] - top[..., 1:]
+
+
+def one_hot(classes: Tensor, scores: Tensor) -> Tensor:
+    """Rows like those of `scores`. Torch's own checks its classes, and may wait to do so."""
+    return (classes[..., None] == torch.arange(scores.shape[-1], device=scores.device)).to(scores)
 
 
 class Combiner(nn.Module):
@@ -137,7 +141,7 @@ class Combined(nn.Module):
 
 
 def _votes(scores: Tensor) -> Tensor:
-    return F.one_hot(scores.argmax(-1), scores.shape[-1]).sum(0).to(scores.dtype)
+    return one_hot(scores.argmax(-1), scores).sum(0)
 
 
 def _with_tie_break(votes: Tensor, log_probabilities: Tensor) -> Tensor:

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar
 
 from torch import Tensor
 
+from attacks.settings import Norm
 from attacks.target import Target
-
-Norm = Literal["linf", "l2"]
+from attacks.threat import THREATS, Threat
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,12 @@ class Problem:
     """One for each image, so that its random start does not depend on its batch."""
     held_out: Sequence[Target] = ()
     """The ensembles that `Attack.held_out` asked for, in its order."""
+    batch_size: int = 500
+    """How many images fit through the model at once."""
+
+    @property
+    def threat(self) -> Threat:
+        return THREATS[self.norm](self.eps)
 
 
 @dataclass(frozen=True)
@@ -72,20 +78,10 @@ class Attack(ABC):
     black_box: ClassVar[bool] = False
     expensive: ClassVar[bool] = False
     """True if it is so slow that presets give it fewer images."""
-    dear: ClassVar[bool] = False
-    """Another name for `expensive`; a subclass may set either."""
     batch_independent: ClassVar[bool] = False
     """True if an image's result depends on its own seed and on no other image."""
-
-    def __init_subclass__(cls, **arguments: Any) -> None:
-        super().__init_subclass__(**arguments)
-        declared = (
-            vars(base)[name]
-            for base in cls.__mro__
-            for name in ("expensive", "dear")
-            if name in vars(base)
-        )
-        cls.expensive = cls.dear = next(declared)
+    batches: ClassVar[int] = 1
+    """How many batches it is given at once. It keeps to `Problem.batch_size` by itself."""
 
     @property
     def shortened(self) -> bool:

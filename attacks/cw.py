@@ -1,21 +1,24 @@
 """Carlini and Wagner's L2 attack with a fixed constant."""
 
-import math
 from dataclasses import dataclass
 
-import torch
+from torch import Tensor
 
-from attacks.contract import Attack, Problem, Proposal
-from attacks.findings import NAN_GRADIENTS
-from attacks.geometry import IMAGE_AXES
-from attacks.margins import margin, safe_margin
+from attacks.combiners import Combiner
+from attacks.contract import Problem, Proposal
+from attacks.margins import margin
+from attacks.search import GradientAttack, Search, Trials
 from attacks.settings import Count, NonNegative, Positive, changed, lowered
+from attacks.step import Adam, Memory, Position
+from attacks.survivors import Survivors
+from attacks.target import Answer
+from attacks.threat import IMAGE_AXES
 
 _SHRINK = 1 - 1e-6  # keeps the inverse tanh of a black or white pixel finite
 
 
 @dataclass(frozen=True)
-class CarliniWagner(Attack):
+class CarliniWagner(GradientAttack):
     """Adam on distortion plus margin. It has no ε, so read its accuracy beside its distortion."""
 
     citation = """@inproceedings{carlini2017towards,
@@ -26,7 +29,6 @@ class CarliniWagner(Attack):
 }"""
     norms = ("l2",)
     bounded = False
-    batch_independent = True
 
     steps: Count = 100
     """Adam steps."""
@@ -39,31 +41,38 @@ class CarliniWagner(Attack):
 
     @property
     def shortened(self) -> bool:
-        return lowered(self, "steps", "constant", "confidence") or changed(self, "learning_rate")
+        fewer = lowered(self, "steps", "constant", "confidence", "draws")
+        return fewer or changed(self, "learning_rate")
 
-    @torch.enable_grad()
     def run(self, problem: Problem) -> Proposal:
-        model, x, y = problem.model, problem.x, problem.y
-        free = ((2 * x - 1) * _SHRINK).atanh().requires_grad_()
-        optimiser = torch.optim.Adam([free], lr=self.learning_rate)
-        nearest, least = x.clone(), torch.full_like(y, math.inf, dtype=x.dtype)
-        all_finite = x.new_ones((), dtype=torch.bool)
-        for step in range(self.steps + 1):
-            images = (free.tanh() + 1) / 2
-            logits = model.member_logits(images)
-            distortion = (images - x).square().sum(IMAGE_AXES)
-            # The nearest of a randomised model's mistakes would be the luckiest, so keep the last.
-            if not model.randomised:
-                better = (safe_margin(logits, y, model.combiner) < 0) & (distortion < least)
-                nearest = torch.where(better.view(-1, 1, 1, 1), images.detach(), nearest)
-                least = torch.where(better, distortion.detach(), least)
-            if step == self.steps:
-                break
-            lead = margin(model.combiner.deciding_scores(logits), y)
-            loss = distortion + self.constant * (lead + self.confidence).clamp(min=0)
-            (gradient,) = torch.autograd.grad(loss.sum(), free)
-            all_finite &= gradient.sum().isfinite()
-            free.grad = gradient.nan_to_num(0, 0, 0)
-            optimiser.step()
-        result = torch.where(least.isfinite().view(-1, 1, 1, 1), nearest, images.detach())
-        return Proposal(result, findings=() if all_finite else (NAN_GRADIENTS,))
+        def loss(logits: Tensor, rule: Combiner, trials: Trials) -> tuple[Tensor, Tensor]:
+            distortion = (trials.current - trials.x).square().sum(IMAGE_AXES)
+            lead = margin(rule.deciding_scores(logits), trials.y)
+            return -distortion - self.constant * (lead + self.confidence).clamp(min=0), distortion
+
+        survivors, schedule = Survivors(problem), _TanhAdam(self.learning_rate)
+        noisy = problem.model.randomised
+        survivors.attack(
+            _Nearest(self.drawing(problem), loss, schedule, self.steps + 1, noisy), "clean"
+        )
+        return survivors.proposal()
+
+
+class _TanhAdam(Adam):
+    """Adam on free variables, whose tanh is the image."""
+
+    def begin(self, images: Tensor) -> Memory:
+        return *super().begin(images), ((2 * images - 1) * _SHRINK).atanh()
+
+    def move(self, at: Position, gradient: Tensor) -> tuple[Tensor, Memory]:
+        free = at.memory[2]
+        change, memory = self.change(at, gradient * (1 - free.tanh().square()) / 2)
+        return ((free + change).tanh() + 1) / 2, (*memory, free + change)
+
+
+class _Nearest(Search):
+    """Keeps the mistake of least distortion or, where there is none, the last point."""
+
+    def judge(self, trials: Trials, answer: Answer, score: Tensor) -> tuple[Tensor, Tensor]:
+        beyond_any_distortion = trials.x[0].numel() + trials.left
+        return score.where(answer.right(trials.y) == 0, beyond_any_distortion), trials.eps

@@ -1,5 +1,7 @@
 """The warnings that more than one attack or check can raise."""
 
+from torch import Tensor
+
 from attacks.contract import Finding
 
 TRY_BLACK_BOX = "Run spsa, transfer and autoattack, and trust only the lowest accuracy."
@@ -27,7 +29,7 @@ _MIN_SHARE = 0.03
 _MIN_IMAGES = 3
 
 
-def is_late(step: int, steps: int) -> bool:
+def is_late(step: Tensor, steps: int) -> Tensor:
     """Whether an image that fell after `step` of a run's `steps` fell in its last tenth."""
     return step > (1 - _LAST_PART) * steps
 

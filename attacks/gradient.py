@@ -1,33 +1,25 @@
 """FGSM and its iterated forms, all through ART."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from attacks.citations import MADRY
-from attacks.contract import Attack, Problem, Proposal
+from attacks.contract import Problem, Proposal
+from attacks.search import GradientAttack
 from attacks.settings import Count, NonNegative, Positive, changed, lowered
 
 ART = "adversarial-robustness-toolbox"
 
 
 @dataclass(frozen=True)
-class _ThroughART(Attack):
+class _ThroughART(GradientAttack):
     libraries = (ART,)
-    norms = ("linf", "l2")
-    batch_independent = True
 
-    @staticmethod
     def _climb(
-        problem: Problem,
-        steps: int,
-        step_size: float,
-        restarts: int = 0,
-        decay: float | None = None,
+        self, problem: Problem, steps: int, step_size: float, restarts: int = 0, decay: float = 0.0
     ) -> Proposal:
-        from attacks.art.pgd import SurvivorPGD
+        from attacks.art.stepped import SteppedPGD
 
-        return SurvivorPGD(
-            problem, steps=steps, step_size=step_size, restarts=restarts, decay=decay
-        ).propose()
+        return SteppedPGD(self.drawing(problem), steps, step_size, restarts, decay).propose()
 
 
 @dataclass(frozen=True)
@@ -42,7 +34,7 @@ class FGSM(_ThroughART):
 }"""
 
     def run(self, problem: Problem) -> Proposal:
-        return replace(self._climb(problem, steps=1, step_size=1.0), late=None)
+        return self._climb(problem, steps=1, step_size=1.0)
 
 
 @dataclass(frozen=True)
@@ -56,7 +48,7 @@ class _Iterated(_ThroughART):
     def shortened(self) -> bool:
         too_coarse = self.step_size > _Iterated.step_size
         too_slow = self.steps * self.step_size < _Iterated.steps * _Iterated.step_size
-        return lowered(self, "steps") or too_coarse or too_slow
+        return super().shortened or lowered(self, "steps") or too_coarse or too_slow
 
 
 @dataclass(frozen=True)

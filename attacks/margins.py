@@ -4,11 +4,12 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from attacks.combiners import Combiner
+from attacks.combiners import Combiner, one_hot
 
 _SLACK = 1e-4
+_USUAL_LOGIT = 10
+_ROUNDING = 4 * torch.finfo(torch.float32).eps
 _BISECTIONS = 12
 
 
@@ -22,21 +23,23 @@ def score_of(scores: Tensor, classes: Tensor) -> Tensor:
     return scores.gather(-1, _column(scores, classes)).squeeze(-1)
 
 
-def strongest_rivals(scores: Tensor, y: Tensor, count: int = 9) -> Tensor:
-    """Each image's strongest wrong classes in order, `count` of them or all that there are."""
-    return wrong_classes(scores, y).topk(min(count, scores.shape[-1] - 1)).indices
-
-
 def margin(scores: Tensor, y: Tensor) -> Tensor:
     """The true class's lead over the strongest wrong one."""
     return score_of(scores, y) - wrong_classes(scores, y).amax(-1)
 
 
-def safe_margin(logits: Tensor, y: Tensor, combiner: Combiner) -> Tensor:
-    """The real rule's margin, negative only if no member's rounding errors could undo it."""
+def is_right(logits: Tensor, y: Tensor, rule: Combiner) -> Tensor:
+    """From D×M×N×k logits, D×N: False only if no rounding error could undo the mistake.
+
+    An exact tie comes from outputs with few values, and rounding does not move those.
+    """
     logits = logits.detach().float()
-    slack = _SLACK * logits.nan_to_num(neginf=0).abs().amax(-1, keepdim=True)
-    return margin(combiner(logits.scatter_add(-1, _column(logits, y), slack)), y)
+    top = logits.amax(-1)
+    slack = _SLACK * top.abs().clamp(max=_USUAL_LOGIT) + _ROUNDING * top.abs()
+    slack = slack * (score_of(logits, y) < top)
+    favoured = logits.scatter_add(-1, _column(logits, y), slack[..., None])
+    scores: Tensor = rule(favoured.transpose(0, 1).flatten(1, 2))
+    return (scores.argmax(-1).view(-1, len(y)) == y) | top.isnan().any(1)
 
 
 @torch.no_grad()
@@ -49,25 +52,12 @@ def shift_margin(logits: Tensor, y: Tensor, combiner: Combiner) -> Tensor:
     leads = wrong_classes(logits, y).neg() + score_of(logits, y)[..., None]
     # Below `low` every member is right; above `high` they all prefer one wrong class.
     low, high = leads.amin((0, 2)), leads.amax(0).amin(-1)
-    truth = F.one_hot(y, logits.shape[-1]).to(logits.dtype)
+    truth = one_hot(y, logits)
     for _ in range(_BISECTIONS if len(logits) > 1 else 0):
         middle = (low + high) / 2
         right = combiner(logits - middle[:, None] * truth).argmax(-1) == y
         low, high = torch.where(right, middle, low), torch.where(right, high, middle)
     return (low + high) / 2
-
-
-def shift_loss(
-    logits: Tensor, y: Tensor, combiner: Combiner, shift: Tensor, target: Tensor | None = None
-) -> Tensor:
-    """The sum of the wrong classes' leads once the true class has lost `shift`, held constant.
-
-    With the shift margin the decision is then a tie, so the members that decide it weigh most.
-    """
-    scores = combiner.deciding_scores(logits - shift[:, None] * F.one_hot(y, logits.shape[-1]))
-    if target is None:
-        return -margin(scores, y).sum()
-    return (score_of(scores, target) - score_of(scores, y)).sum()
 
 
 def _column(scores: Tensor, classes: Tensor) -> Tensor:

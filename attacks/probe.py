@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 
 from attacks.behaviour import depends_on_batch, is_squashed
-from attacks.combiners import gap
+from attacks.combiners import Combiner, gap
 from attacks.contract import Finding, Problem
 from attacks.findings import NAN_GRADIENTS, RANDOMISED, TRY_BLACK_BOX, ZERO_GRADIENTS
-from attacks.geometry import rescaled, steepest
 from attacks.margins import score_of, wrong_classes
-from attacks.survivors import SurvivorTracker
+from attacks.search import Search, Trials
+from attacks.step import Memory, Position, Schedule
+from attacks.survivors import Survivors
 from attacks.target import Target
+from attacks.threat import rescaled, unit_length
 
 _ZERO_SHARE = 0.05
 _SATURATED_GAP = 80  # float32's exponential underflows at about 87
 _SATURATED_SHARE = 0.25
-_UNBOUNDED_STEPS = (0.02, 0.04, 0.06, 0.08, 0.1, 0.1, *[0.15] * 6, *[0.25] * 6)
+_UNBOUNDED_STEPS = 18
 _UNBOUNDED_SHARE = 0.02
 
 SATURATED = Finding(
@@ -59,7 +61,7 @@ def probe(model: Target, x: Tensor, y: Tensor, seeds: Sequence[int]) -> Probe:
         SATURATED: saturated.float().mean() > _SATURATED_SHARE,
         SQUASHED: squashed,
         RANDOMISED: model.randomised,
-        BATCH_DEPENDENT: model.draws == 1 and any(depends_on_batch(m, x) for m in model.members),
+        BATCH_DEPENDENT: not model.noisy and any(depends_on_batch(m, x) for m in model.members),
     }
     findings = [finding for finding, seen in signs.items() if seen]
     findings += _unbounded_survivors(model, x, y, seeds, model.combiner(logits))
@@ -74,7 +76,7 @@ def _member_gradients(model: Target, x: Tensor, y: Tensor) -> tuple[Tensor, Tens
     all_logits, gradients, squashed = [], [], False
     for member in model.members:
         leaf = x.detach().requires_grad_()
-        logits = Target([member], "logits", model.classes, model.draws)(leaf)
+        logits = Target([member], "logits", model.classes, model.noisy)(leaf)
         # The cross-entropy is the softplus of these odds: the same direction, but it underflows.
         odds = wrong_classes(logits, y).logsumexp(-1) - score_of(logits, y)
         gradients.append(torch.autograd.grad(odds.sum(), leaf)[0])
@@ -88,7 +90,7 @@ def _cosines(gradients: Tensor) -> dict[str, float]:
     members, images = gradients.shape[:2]
     if members < 2:
         return {}
-    units = steepest(gradients.flatten(0, 1), "l2").reshape(members, images, -1)
+    units = unit_length(gradients.flatten(0, 1)).reshape(members, images, -1)
     first, second = torch.triu_indices(members, members, 1, device=gradients.device)
     has_direction = units.abs().sum(-1) > 0
     cosines = torch.einsum("and,bnd->abn", units, units)[first, second]
@@ -107,9 +109,11 @@ def _unbounded_survivors(
     always_one_class = len(decisions.unique()) == 1 < len(y.unique())
     if always_one_class or not len(rows):
         return []
-    tracker = SurvivorTracker(Problem(model, x, y, 1.0, "linf", seeds))
-    _climb_freely(tracker, rows)
-    survivors = int((tracker.margins[rows] > 0).sum())
+    problem = Problem(model, x, y, 1.0, "linf", seeds)
+    climbed = Survivors(problem)
+    search = Search(problem, _common_rival_loss, _Growing(), _UNBOUNDED_STEPS + 1, keeps_last=True)
+    climbed.attack(search, "clean", among=decisions == y)
+    survivors = int((model.decide(climbed.images[rows]) == y[rows]).sum())
     if survivors <= _UNBOUNDED_SHARE * len(rows):
         return []
     return [
@@ -122,22 +126,19 @@ def _unbounded_survivors(
     ]
 
 
-def _climb_freely(tracker: SurvivorTracker, rows: Tensor) -> None:
-    """Push every member towards one wrong class, by ever larger steps, with no budget."""
-    model, y = tracker.problem.model, tracker.problem.y
-    current = tracker.problem.x[rows]
-    velocity = torch.zeros_like(current)
-    for step, size in enumerate(_UNBOUNDED_STEPS):
-        with torch.enable_grad():
-            leaf = current.detach().requires_grad_()
-            logits = model.member_logits(leaf)
-            rival = wrong_classes(logits.detach().mean(0), y[rows]).argmax(-1)
-            lead = score_of(logits, rival) - score_of(logits, y[rows])
-            (gradient,) = torch.autograd.grad(lead.sum(), leaf)
-        velocity = velocity / 2 + rescaled(tracker.finite(gradient))
-        keep = tracker.retire(rows, current, logits, step, len(_UNBOUNDED_STEPS))
-        current = (current + size * velocity.sign()).clamp(0, 1)
-        rows, current, velocity = rows[keep], current[keep], velocity[keep]
-        if not len(rows):
-            return
-    tracker.conclude(rows, current)
+def _common_rival_loss(logits: Tensor, _: Combiner, trials: Trials) -> tuple[Tensor, Tensor]:
+    """Pushes every member towards one wrong class."""
+    rival = wrong_classes(logits.detach().mean(0), trials.y).argmax(-1)
+    lead = (score_of(logits, rival) - score_of(logits, trials.y)).sum(0)
+    return lead, -lead
+
+
+class _Growing(Schedule):
+    """Ever larger steps, with momentum."""
+
+    def begin(self, images: Tensor) -> Memory:
+        return (torch.zeros_like(images),)
+
+    def move(self, at: Position, gradient: Tensor) -> tuple[Tensor, Memory]:
+        velocity, length = at.memory[0] / 2 + rescaled(gradient), 0.02 * (at.step + 1)
+        return at.threat.step(at.images, velocity, length.clamp(max=0.25), at.x), (velocity,)

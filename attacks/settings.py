@@ -7,6 +7,9 @@ from annotated_types import Ge, Gt, Le
 Rule = Literal["softmax", "logits", "vote"]
 """The built-in combiners, named here so that options can list them without importing torch."""
 
+Norm = Literal["linf", "l2"]
+"""The threats, likewise."""
+
 Count = Annotated[int, Gt(0)]
 Positive = Annotated[float, Gt(0), Le(1e6)]
 NonNegative = Annotated[float, Ge(0), Le(1e6)]

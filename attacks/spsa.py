@@ -1,17 +1,13 @@
 """SPSA against the ensemble itself, and against a surrogate as in the FDT paper."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
-import torch
 from annotated_types import Gt, MultipleOf
 
 from attacks.contract import Attack, Problem, Proposal
 from attacks.gradient import ART
 from attacks.settings import Count, Positive, changed, lowered
-from attacks.target import Target
-
-_PIXELS_AT_ONCE = 2**14  # tiny images go in larger batches than their chunk, to spare Python
 
 
 @dataclass(frozen=True)
@@ -25,6 +21,7 @@ class SPSA(Attack):
   booktitle = {International Conference on Machine Learning},
   year = {2018}
 }"""
+    version = 2
     libraries = (ART,)
     black_box = True
     expensive = True
@@ -44,26 +41,13 @@ class SPSA(Attack):
         return lowered(self, "steps", "samples") or changed(self, "delta", "learning_rate")
 
     def run(self, problem: Problem) -> Proposal:
-        return self._query(problem.model, problem, stop_early=not problem.model.randomised)
+        return self._query(problem, stop_early=not problem.model.randomised)
 
-    def _query(self, model: Target, problem: Problem, *, stop_early: bool) -> Proposal:
-        from attacks.art.classifier import deciding_classifier
-        from attacks.art.estimated import SPSAAttack
+    def _query(self, problem: Problem, *, stop_early: bool) -> Proposal:
+        from attacks.art.stepped import SteppedSPSA
 
-        x = problem.x
-        attack = SPSAAttack(
-            deciding_classifier(model, x),
-            eps=problem.eps,
-            max_iter=self.steps,
-            samples=self.samples,
-            delta=self.delta,
-            learning_rate=self.learning_rate,
-            stop_early=stop_early,
-            batch_size=max(len(x), _PIXELS_AT_ONCE // x[0].numel()),
-        )
-        images = attack.generate(x.cpu().numpy(), problem.y.cpu().numpy(), seeds=problem.seeds)
-        late = attack.late if stop_early else None
-        return Proposal(torch.from_numpy(images).to(x.device), late)
+        settings = self.steps, self.samples, self.delta, self.learning_rate
+        return SteppedSPSA(problem, *settings, stop_early).propose()
 
 
 @dataclass(frozen=True)
@@ -75,4 +59,4 @@ class SurrogateSPSA(SPSA):
 
     def run(self, problem: Problem) -> Proposal:
         # An image that has only just crossed the surrogate's boundary seldom transfers.
-        return self._query(problem.held_out[0], problem, stop_early=False)
+        return self._query(replace(problem, model=problem.held_out[0]), stop_early=False)

@@ -1,109 +1,111 @@
-"""The bookkeeping of an attack that spends its passes on survivors only."""
+"""An attack's best candidate for each image, over all of its runs."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from functools import cached_property
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from attacks import streams
 from attacks.contract import Problem, Proposal
 from attacks.findings import NAN_GRADIENTS, is_late
-from attacks.geometry import RandomStreams
-from attacks.margins import safe_margin
+from attacks.margins import shift_margin
+from attacks.search import BROKEN, Search, Trials, standing_score
+from attacks.threat import THREATS, per_image
 
-Run = TypeVar("Run")
-Objective = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""What an attack raises, from the members' logits, the rows that they are of, and their images."""
+Start = Literal["clean", "random", "best"]
 
 
-class SurvivorTracker:
-    """Each image's best candidate so far. `rows` always index the problem's images."""
+class Survivors:
+    """Each image's best candidate so far, and its score, which is `BROKEN` once it has fallen."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, stream: int = 0) -> None:
         self.problem = problem
         self.images = problem.x.clone()
-        self.margins = torch.full_like(problem.y, math.inf, dtype=problem.x.dtype)
-        self.retired = torch.zeros_like(problem.y, dtype=torch.bool)
-        self._late = torch.zeros_like(self.retired)
-        self._all_finite = self.retired.new_ones(())
-        self._streams = RandomStreams(problem.seeds)
+        self.scores = torch.full_like(problem.y, math.inf, dtype=torch.float32)
+        self.eps = torch.full_like(self.scores, problem.eps)
+        self.late = torch.zeros_like(problem.y, dtype=torch.bool)
+        self.all_finite = self.late.new_ones(())
+        self._searches = stream << 32
 
-    def runs(self, runs: Iterable[Run]) -> Iterator[tuple[Run, Tensor]]:
-        """Each run with the rows that are still standing, until none is."""
-        for run in runs:
-            rows = (~self.retired).nonzero().squeeze(1)
-            if not len(rows):
-                return
-            yield run, rows
+    @cached_property
+    def keys(self) -> Tensor:
+        return streams.keys_of(self.problem.seeds, self.problem.x.device)
 
-    def random_start(self, rows: Tensor, eps: Tensor | None = None) -> Tensor:
-        """Within the problem's budget, or each image's own."""
-        problem = self.problem
-        budget = problem.eps if eps is None else eps
-        return self._streams.start(rows, problem.x[rows], budget, problem.norm)
+    @property
+    def broken(self) -> Tensor:
+        return self.scores == BROKEN
 
-    def finite(self, gradient: Tensor) -> Tensor:
-        """The gradient with zeros for NaN and infinities, which the proposal then reports."""
-        self._all_finite &= gradient.sum().isfinite()
-        return gradient.nan_to_num(0, 0, 0)
+    def standing(self, among: Tensor | None = None) -> Tensor:
+        """The rows of the unbroken images. The host must wait for them."""
+        return (~self.broken if among is None else among & ~self.broken).nonzero().flatten()
 
-    @torch.enable_grad()
-    def gradient(self, loss: Objective, rows: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        """One pass: the members' logits, and the finite gradient of the loss by the images."""
-        leaf = images.detach().requires_grad_()
-        logits = self.problem.model.member_logits(leaf)
-        (gradient,) = torch.autograd.grad(loss(logits, rows, leaf.detach()), leaf)
-        return logits.detach(), self.finite(gradient)
+    def attack(
+        self, search: Search, start: Start = "random", runs: int = 1, among: Tensor | None = None
+    ) -> None:
+        """Give each unbroken image these runs, of which the first to break it counts."""
+        self._searches += 1
+        if not runs or not len(rows := self.standing(among)):
+            return
+        trials = self._trials(search, start, rows, runs)
+        search.run(trials, runs)
+        winners = trials.lowest.view(runs, -1).nan_to_num(math.inf, neginf=BROKEN).argmin(0)
+        won = trials.at(winners * len(rows) + torch.arange(len(rows), device=rows.device))
+        self.keep(rows, won.best, won.lowest)
+        self.eps[rows] = won.eps
+        self.late[rows] = (won.lowest == BROKEN) & is_late(won.step - 1, search.looks - 1)
+        self.all_finite &= trials.finite.all()
 
-    def scores(self, images: Tensor) -> Tensor:
-        """The model for a library that takes its own gradients, which pass through `finite`."""
-        model = self.problem.model
-        if images.requires_grad:
-            images.register_hook(self.finite)
-        return model.combiner.deciding_scores(model.member_logits(images).float())
+    def _trials(self, search: Search, start: Start, rows: Tensor, runs: int) -> Trials:
+        image = rows.repeat(runs)
+        run = torch.arange(len(image), device=rows.device) // len(rows)
+        key = streams.substream(streams.substream(self.keys[image], self._searches), run)
+        x, eps, best = self.problem.x[image], self.eps[image], self.images[image]
+        if start == "random":
+            current = THREATS[self.problem.norm](per_image(eps)).start(key, x)
+        else:
+            current = (x if start == "clean" else best).clone()
+        return Trials(
+            *(image, run, x, self.problem.y[image], key, eps, current, best),
+            lowest=self.scores[image],
+            step=torch.zeros_like(image),
+            left=torch.full_like(image, search.looks),
+            finite=torch.ones_like(image, dtype=torch.bool),
+            memory=search.schedule.begin(current),
+        )
 
-    def retire(
-        self, rows: Tensor, images: Tensor, logits: Tensor, step: int, steps: int
-    ) -> Tensor | slice:
-        """Retire the images that these member logits get wrong after `step` of `steps`.
-
-        Returns an index of those to go on with, which copies nothing while that is all of them.
-        """
-        model = self.problem.model
-        if model.randomised:
-            return slice(None)
-        margins = safe_margin(logits, self.problem.y[rows], model.combiner)
-        fell = margins < 0
-        if not fell.any():
-            return slice(None)
-        fallen = rows[fell]
-        self.images[fallen] = images.detach()[fell]
-        self.margins[fallen] = margins[fell]
-        self.retired[fallen] = True
-        self._late[fallen] = is_late(step, steps)
-        return ~fell
+    def keep(self, rows: Tensor, images: Tensor, scores: Tensor) -> None:
+        better = scores < self.scores[rows]
+        self.images[rows] = images.where(per_image(better), self.images[rows])
+        self.scores[rows] = scores.where(better, self.scores[rows])
 
     @torch.no_grad()
-    def drawn_margins(self, images: Tensor, y: Tensor) -> Tensor:
-        """The real margins on each of the model's draws, of which a plain model has one."""
+    def offer(self, rows: Tensor, images: Tensor) -> None:
+        """Score images that were made elsewhere, and keep those that are nearer to breaking."""
+        size = self.problem.batch_size
+        for part, batch in zip(rows.split(size), images.split(size), strict=True):
+            answer, y = self.problem.model.answer(batch), self.problem.y[part]
+            margin = shift_margin(answer.real.mean(0), y, answer.rule)
+            self.keep(part, batch, standing_score(answer, y, margin))
+
+    def watch(self, images: Tensor) -> Tensor:
+        """Replace NaN and infinities in the gradient of these images, and report them later."""
+
+        def finite(gradient: Tensor) -> Tensor:
+            self.all_finite &= gradient.sum().isfinite()
+            return gradient.nan_to_num(0, 0, 0)
+
+        if images.requires_grad:
+            images.register_hook(finite)
+        return images
+
+    def deciding_scores(self, images: Tensor) -> Tensor:
+        """The model for a library that takes its own gradients."""
         model = self.problem.model
-        logits = (model.member_logits(images, draws=1) for _ in range(model.draws))
-        return torch.stack([safe_margin(draw, y, model.combiner) for draw in logits])
-
-    def conclude(self, rows: Tensor, images: Tensor) -> None:
-        """End a run: keep each image that is nearer to fooling the model than any before it.
-
-        A randomised model's images retire only here, and only if they fool it on every draw.
-        """
-        draws = self.drawn_margins(images, self.problem.y[rows])
-        margins, fell = draws.mean(0), (draws < 0).all(0)
-        better = fell | (margins < self.margins[rows])
-        self.images[rows[better]] = images[better]
-        self.margins[rows[better]] = margins[better]
-        self.retired[rows] = fell
-        self._late[rows] = fell & (not self.problem.model.randomised)
+        return model.combiner.deciding_scores(model.member_logits(self.watch(images)).float())
 
     def proposal(self) -> Proposal:
-        findings = () if self._all_finite else (NAN_GRADIENTS,)
-        return Proposal(self.images.clamp(0, 1), self._late, findings)
+        findings = () if self.all_finite else (NAN_GRADIENTS,)
+        late = None if self.problem.model.randomised else self.late
+        return Proposal(self.images, late, findings)

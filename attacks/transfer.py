@@ -10,11 +10,13 @@ from annotated_types import MinLen
 from torch import Tensor
 from torch.nn import functional as F
 
+from attacks import streams
 from attacks.citations import DVERGE
 from attacks.contract import Attack, Problem
-from attacks.geometry import RandomStreams, sign_ascent
 from attacks.margins import margin
 from attacks.settings import Count, incomplete, lowered
+from attacks.step import Constant, ascend
+from attacks.survivors import Survivors
 from attacks.target import Target
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -25,7 +27,6 @@ _LOSSES: tuple[Loss, ...] = (
 )
 _STEP_SIZE = 0.2
 _MOST_SHRINKAGE = 0.1
-_RANDOMISED_QUERIES = 5
 
 
 def diversify(images: Tensor, draws: Tensor) -> Tensor:
@@ -45,6 +46,7 @@ class Transfer(Attack):
     """Momentum PGD on held-out vanilla ensembles; an image must survive every version."""
 
     citation = DVERGE
+    version = 2
     black_box = True
     expensive = True
     batch_independent = True
@@ -64,44 +66,32 @@ class Transfer(Attack):
         return self.sizes
 
     def run(self, problem: Problem) -> Tensor:
-        model, streams = problem.model, RandomStreams(problem.seeds)
-        queries = _RANDOMISED_QUERIES if model.randomised else 1
-        best, most_mistakes = problem.x.clone(), torch.full_like(problem.y, -1)
-        diverse_or_not = [False] * self.restarts + [True]
-        for source, loss, diverse in product(problem.held_out, _LOSSES, diverse_or_not):
-            rows = (most_mistakes < queries).nonzero().squeeze(1)
-            if not len(rows):
+        survivors, diverse_or_not = Survivors(problem), [False] * self.restarts + [True]
+        for number, version in enumerate(product(problem.held_out, _LOSSES, diverse_or_not)):
+            if not len(rows := survivors.standing()):
                 break
-            version = self._version(problem, rows, streams, source, loss, diverse=diverse)
-            decisions = torch.stack([model.decide(version) for _ in range(queries)])
-            mistakes = (decisions != problem.y[rows]).sum(0)
-            better = mistakes > most_mistakes[rows]
-            best[rows[better]] = version[better]
-            most_mistakes[rows[better]] = mistakes[better]
-        return best
+            keys = streams.substream(survivors.keys[rows], number)
+            images = self._version(problem, rows, keys, *version)
+            with torch.no_grad():
+                right = problem.model.answer(images).right(problem.y[rows])
+            survivors.keep(rows, images, right.log())
+        return survivors.images
 
     def _version(
         self,
         problem: Problem,
         rows: Tensor,
-        streams: RandomStreams,
+        keys: Tensor,
         source: Target,
         loss: Loss,
-        *,
         diverse: bool,
     ) -> Tensor:
-        x, y, eps = problem.x[rows], problem.y[rows], problem.eps
-        draws: Iterator[Tensor] = iter(streams.uniform(rows, (self.steps, 4)).unbind(1))
+        x, y, threat = problem.x[rows], problem.y[rows], problem.threat
+        draws: Iterator[Tensor] = iter(streams.uniform(keys, (self.steps, 4)).unbind(1))
 
         def objective(images: Tensor) -> Tensor:
             return loss(source(diversify(images, next(draws)) if diverse else images), y)
 
-        return sign_ascent(
-            objective,
-            x,
-            eps=eps,
-            step_size=_STEP_SIZE * eps,
-            steps=self.steps,
-            momentum=1.0,
-            start=None if diverse else streams.start(rows, x, eps, "linf"),
-        )
+        schedule = Constant(_STEP_SIZE * problem.eps, decay=1.0)
+        start = None if diverse else threat.start(keys, x)
+        return ascend(objective, x, threat, schedule, self.steps, start)

@@ -1,15 +1,17 @@
 """How often an attack on one member fools another."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from attacks import streams
 from attacks.contract import Problem
-from attacks.geometry import RandomStreams, project, steepest
 from attacks.settings import Count, lowered
+from attacks.step import Constant, ascend
 from attacks.target import Target
 
 _STEP_SIZE = 0.2
@@ -19,7 +21,7 @@ _STEP_SIZE = 0.2
 class PairwiseTransfer:
     """PGD on each member alone, to the last step, scored on every member."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     libraries: ClassVar[tuple[str, ...]] = ()
 
     steps: Count = 50
@@ -33,25 +35,19 @@ class PairwiseTransfer:
 
     def fooled(self, problem: Problem) -> Tensor:
         """M×M×N: whether image n, attacked through member i, fools member j."""
-        model, streams = problem.model, RandomStreams(problem.seeds)
-        rows = torch.arange(len(problem.x), device=problem.x.device)
-        size = len(model.members)
-        fooled = rows.new_zeros((size, size, len(rows)), dtype=torch.bool)
-        for _ in range(self.restarts):
-            start = streams.start(rows, problem.x, problem.eps, problem.norm)
+        model, x, y, threat = problem.model, problem.x, problem.y, problem.threat
+        keys, size = streams.keys_of(problem.seeds, x.device), len(model.members)
+        fooled = y.new_zeros((size, size, len(y)), dtype=torch.bool)
+        schedule = Constant(_STEP_SIZE * problem.eps)
+        for restart in range(self.restarts):
+            start = threat.start(streams.substream(keys, restart), x)
             for index, member in enumerate(model.members):
-                source = Target([member], "logits", model.classes, model.draws)
-                images = self._climb(source, start, problem)
+                loss = partial(_loss, Target([member], "logits", model.classes, model.noisy), y)
+                images = ascend(loss, x, threat, schedule, self.steps, start)
                 with torch.no_grad():
-                    fooled[index] |= model.member_logits(images).argmax(-1) != problem.y
+                    fooled[index] |= model.member_logits(images).argmax(-1) != y
         return fooled
 
-    @torch.enable_grad()
-    def _climb(self, source: Target, current: Tensor, problem: Problem) -> Tensor:
-        for _ in range(self.steps):
-            leaf = current.detach().requires_grad_()
-            loss = F.cross_entropy(source(leaf), problem.y, reduction="sum")
-            (gradient,) = torch.autograd.grad(loss, leaf)
-            step = _STEP_SIZE * problem.eps * steepest(gradient.nan_to_num(0, 0, 0), problem.norm)
-            current = project(current + step, problem.x, problem.eps, problem.norm)
-        return current
+
+def _loss(source: Target, y: Tensor, images: Tensor) -> Tensor:
+    return F.cross_entropy(source(images), y, reduction="sum")

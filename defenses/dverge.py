@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from attacks.citations import DVERGE
-from attacks.geometry import sign_ascent
 from attacks.settings import Count, Positive, Share
+from attacks.step import sign_ascent
 from defenses.defense import Defense, Tradeoff
 from defenses.gradients import pgd, require_pairs
 from defenses.inputs import Batch, Epoch, Task

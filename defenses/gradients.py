@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attacks.combiners import log_mean_softmax
-from attacks.geometry import jitter, sign_ascent
+from attacks.step import jitter, sign_ascent
 from defenses.batch_norm import ClosedFormBatchNorm
 from defenses.inputs import Task
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.geometry import jitter
 from attacks.settings import NonNegative, Share
+from attacks.step import jitter
 from defenses.defense import Tradeoff
 from defenses.inputs import Batch
 from defenses.vanilla import Vanilla

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.geometry import sign_ascent
 from attacks.settings import Count, NonNegative, Share
+from attacks.step import sign_ascent
 from defenses.defense import Tradeoff
 from defenses.gradients import evaluating
 from defenses.inputs import Batch

@@ -8,8 +8,8 @@ import torch
 from annotated_types import Ge
 from torch import Tensor, nn
 
-from attacks.geometry import jitter, sign_ascent
 from attacks.settings import NonNegative, Share
+from attacks.step import jitter, sign_ascent
 from defenses.batch_norm import FixedBatchNorm
 from defenses.defense import Defense, Tradeoff
 from defenses.gradients import evaluating, losses_and_gradients, pairwise_cosines, require_pairs

@@ -14,12 +14,12 @@ from art.attacks import EvasionAttack, evasion
 from torch import Tensor
 from torch.nn import functional as F
 
-from attacks.art.classifier import ART_NORMS, ArtClassifier
-from attacks.contract import Attack, Norm, Problem, Proposal
-from attacks.geometry import project
+from attacks.art.classifier import ArtClassifier
+from attacks.contract import Attack, Problem, Proposal
 from attacks.gradient import ART
 from attacks.settings import changed, lowered
-from attacks.survivors import SurvivorTracker
+from attacks.survivors import Survivors
+from attacks.threat import Linf, Threat
 
 # These pass ART's own test of the estimator, and would fail or mean nothing only later.
 _UNSUITABLE = {
@@ -53,11 +53,11 @@ class _ByName(Attack):
 
     def __post_init__(self) -> None:
         # ART checks settings when it makes an attack, which would otherwise be after training.
-        stand_in = ArtClassifier(
+        example = ArtClassifier(
             lambda x: x.flatten(1)[:, :10] - 1, torch.zeros(1, 3, 32, 32), classes=10
         )
         try:
-            self._make(stand_in, 0.03, "linf")
+            self._make(example, Linf(0.03))
         except TypeError as error:
             raise ValueError(str(error)) from error
 
@@ -73,25 +73,25 @@ class _ByName(Attack):
 
     @torch.enable_grad()
     def run(self, problem: Problem) -> Proposal:
-        tracker, x, classes = SurvivorTracker(problem), problem.x, problem.model.classes
+        survivors, x, classes = Survivors(problem), problem.x, problem.model.classes
 
         def outputs(images: Tensor) -> Tensor:
-            scores = tracker.scores(images)
+            scores = survivors.deciding_scores(images)
             return scores.softmax(-1) if self.art_name in _NEED_PROBABILITIES else scores
 
-        attack = self._make(ArtClassifier(outputs, x, classes), float(problem.eps), problem.norm)
+        attack = self._make(ArtClassifier(outputs, x, classes), problem.threat)
         labels = F.one_hot(problem.y, classes).float()
         everything = torch.arange(len(x), device=x.device)
         for rows in everything.split(1 if self.art_name in _ONE_IMAGE_AT_A_TIME else len(x)):
             with np.errstate(all="ignore"):  # a NaN image is never kept, so numpy need not warn
                 found = attack.generate(x=x[rows].cpu().numpy(), y=labels[rows].cpu().numpy())
             images = torch.from_numpy(found).to(x)
-            tracker.conclude(rows, project(images, x[rows], problem.eps, problem.norm))
-        return Proposal(tracker.images, findings=tracker.proposal().findings)
+            survivors.offer(rows, problem.threat.project(images, x[rows]))
+        return Proposal(survivors.images, findings=survivors.proposal().findings)
 
-    def _make(self, classifier: ArtClassifier, eps: float, norm: Norm) -> EvasionAttack:
-        taken = _parameters(self.art_name)
-        ours = {"eps": eps, "norm": ART_NORMS[norm], "targeted": False, "verbose": False}
+    def _make(self, classifier: ArtClassifier, threat: Threat) -> EvasionAttack:
+        taken, eps = _parameters(self.art_name), float(threat.eps)
+        ours = {"eps": eps, "norm": threat.order, "targeted": False, "verbose": False}
         arguments = asdict(self) | {name: ours[name] for name in ours if name in taken}
         if "eps" in taken and "eps_step" in taken and arguments["eps_step"] is None:
             arguments["eps_step"] = eps * taken["eps_step"].default / taken["eps"].default

@@ -9,11 +9,7 @@ from art.estimators.classification import PyTorchClassifier
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from attacks.contract import Norm
-from attacks.target import Target
-
 Array = NDArray[np.float32]
-ART_NORMS: dict[Norm, float] = {"linf": np.inf, "l2": 2}
 
 
 class _Sealed(nn.Module):
@@ -44,18 +40,8 @@ class ArtClassifier(PyTorchClassifier):  # type: ignore[misc]
         self._device = x.device
 
     @torch.no_grad()
-    def query(self, x: Tensor, batch_size: int) -> Tensor:
-        """The scores of these images, which stay on the device."""
-        return torch.cat([self.model(batch.to(self.device)) for batch in x.split(batch_size)])
-
     def predict(self, x: Array, batch_size: int = 128, **_: Any) -> Array:
         """As ART's, without the DataLoader that collates the images one by one."""
-        scores: Array = self.query(torch.tensor(x, dtype=torch.float32), batch_size).cpu().numpy()
+        batches = torch.tensor(x, dtype=torch.float32, device=self.device).split(batch_size)
+        scores: Array = torch.cat([self.model(batch) for batch in batches]).cpu().numpy()
         return scores
-
-
-def deciding_classifier(model: Target, x: Tensor) -> ArtClassifier:
-    """An estimator whose predictions are the ensemble's real decisions."""
-    return ArtClassifier(
-        lambda images: model.combiner.deciding_scores(model.member_logits(images)), x, model.classes
-    )

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from pydantic import BaseModel
@@ -17,7 +18,7 @@ from bench.devices.precision import full_float32
 from bench.devices.provenance import provenance
 from bench.devices.seeding import seeded
 from bench.errors import BenchError
-from bench.measure.scoring import Behaviour, Scorer
+from bench.measure.scoring import Scorer
 from bench.measure.spec import EnsembleSpec
 from bench.models.tuning import forward_operations, is_built_in
 from bench.plugins.registry import Origin
@@ -40,6 +41,9 @@ MOST_GROWTH = 4
 
 Columns = dict[str, Tensor]
 """Tensors with a row for each image, among them `eligible`, true for those to work on."""
+
+# A command has a store of its own, so it prepares each model once and lets go of it at its end.
+_last_scorer = WeakKeyDictionary[Store, dict[object, Scorer]]()
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,6 @@ class UnitNotes(BaseModel):
     """How many passes an attack made, if they were counted."""
     flags: list[StoredFinding] = []
     measures: dict[str, float] = {}
-    behaviour: Behaviour | None = None
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -73,7 +76,7 @@ class UnitNotes(BaseModel):
                 self.flags.append(StoredFinding.model_validate(finding, from_attributes=True))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Work:
     """The model, images and notes of a running unit."""
 
@@ -81,6 +84,7 @@ class Work:
     scorer: Scorer
     images: AttackedImages
     notes: UnitNotes
+    chunk_size: int = 1
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         return self.images.batch(rows, self.context.device)
@@ -165,12 +169,12 @@ class ChunkedUnit(Unit):
         keep_freed_memory()
         with full_float32(device):
             images = self.images()
-            sample = images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)[0]
+            sample = images.batch(torch.arange(SAMPLE_IMAGES) % self.count, device)[0]
             work, columns = self._resume(context, images, sample)
-            size = self.images_at_once(work, sample)
+            work.chunk_size = self.images_at_once(work, sample)
             total = max(1, int(columns["eligible"].sum()))
             saved_at = work.notes.seconds
-            while len(rows := columns["waiting"].nonzero().flatten()[:size]):
+            while len(rows := columns["waiting"].nonzero().flatten()[: work.chunk_size]):
                 started = time.perf_counter()
                 try:
                     with seeded(derive_seed(self.spec.seed, "chunk", int(rows[0])), device):
@@ -178,7 +182,7 @@ class ChunkedUnit(Unit):
                 except torch.OutOfMemoryError:
                     if len(rows) == 1:
                         raise
-                    size = len(rows) // 2
+                    size = work.chunk_size = len(rows) // 2
                     store.tell(f"Out of device memory: going on with {size} images at a time.")
                     continue
                 columns["waiting"][rows] = False
@@ -194,20 +198,20 @@ class ChunkedUnit(Unit):
         self, context: Context, images: AttackedImages, sample: Tensor
     ) -> tuple[Work, Columns]:
         store, device, spec = context.store, context.device, self.spec
-        members = spec.weights.members(store)
-        scored = (unit.read(store)[0] for unit in self.needs if isinstance(unit, ChunkedUnit))
-        behaviour = next((notes.behaviour for notes in scored), None)
-        with seeded(derive_seed(spec.seed, "randomised"), device):
-            rule = spec.weights.combiner(store) or spec.rule
-            scorer = Scorer(members, rule, spec.classes, sample, behaviour)
         weights = spec.weights.digest(store) or ""
+        if (model := (spec.key, weights, device)) not in _last_scorer.get(store, {}):
+            _last_scorer[store] = {}  # Frees the earlier model first.
+            with seeded(derive_seed(spec.seed, "randomised"), device):
+                members, rule = spec.weights.members(store), spec.weights.combiner(store)
+                _last_scorer[store][model] = Scorer(
+                    members, rule or spec.rule, spec.classes, sample
+                )
+        scorer = _last_scorer[store][model]
         saved = store.load(self.checkpoint(store), UnitNotes)
         if saved and saved[0].info.weights == weights:
             columns = {name: column.clone() for name, column in saved[1].items()}
             return Work(context, scorer, images, saved[0].info), columns
-        notes = UnitNotes(
-            weights=weights, provenance=provenance(device), behaviour=scorer.behaviour
-        )
+        notes = UnitNotes(weights=weights, provenance=provenance(device))
         work = Work(context, scorer, images, notes)
         columns = self.begin(work)
         return work, columns | {"waiting": columns["eligible"].clone()}

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from attacks.contract import Attack, Finding, Norm, Problem, Proposal
-from attacks.geometry import norms
+from attacks.contract import Attack, Finding, Problem, Proposal
+from attacks.settings import Norm
 from attacks.target import Target
+from attacks.threat import L2
 from bench.config.settings import as_json
 from bench.measure.chunked import ChunkedUnit, Columns, Work
 from bench.measure.passes import count_passes
@@ -105,6 +106,9 @@ class AttackUnit(ChunkedUnit):
         run = self.method.build().run
         return count_passes(run, self.spec, eps, self.norm, sizes, survivors=bool(self.after))
 
+    def images_at_once(self, work: Work, sample: Tensor) -> int:
+        return self.method.build().batches * super().images_at_once(work, sample)
+
     def begin(self, work: Work) -> Columns:
         store, labels = work.context.store, work.images.labels
         if self.keep_images and self._keeping_samples().is_done(store):
@@ -128,7 +132,7 @@ class AttackUnit(ChunkedUnit):
     def do_chunk(self, work: Work, rows: Tensor, columns: Columns) -> None:
         x, y = work.batch(rows)
         attack, target = self.method.build(), work.scorer.target
-        target.passes = 0
+        passes_before = target.passes
         with nullcontext(target) if self.method.origin.builtin else isolated_copy(target) as model:
             problem = Problem(
                 model=model,
@@ -138,18 +142,19 @@ class AttackUnit(ChunkedUnit):
                 norm=self.norm,
                 seeds=self.image_seeds(work, rows),
                 held_out=[self._source(ensemble, work) for ensemble in self.held_out],
+                batch_size=math.ceil(work.chunk_size / attack.batches),
             )
             answer = attack.run(problem)
         proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
         proposed = check_proposal(proposal.images, x, problem)
-        scored = work.scorer.score(proposed, y)
+        scored = work.scorer.score(proposed, y, problem.batch_size)
 
         work.notes.add(proposal.findings)
         if work.notes.passes is not None:
-            work.notes.passes += problem.model.passes
+            work.notes.passes += problem.model.passes - passes_before
         for name, column in scored.items():
             columns[name][rows] = column
-        distances = norms(proposed - x, self.norm if attack.minimal else "l2").cpu()
+        distances = (problem.threat if attack.minimal else L2).size(proposed - x).cpu()
         columns["distance"][rows] = distances
         if attack.minimal and ((distances > 0) & (scored["predicted"] == y.cpu())).any():
             work.notes.add([UNCONFIRMED])

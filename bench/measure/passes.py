@@ -6,7 +6,8 @@ from time import monotonic
 import torch
 from torch import Tensor, nn
 
-from attacks.contract import Norm, Problem
+from attacks.contract import Problem
+from attacks.settings import Norm
 from attacks.target import Target
 from bench.measure.spec import EnsembleSpec
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from attacks.builtin import ATTACKS
-from attacks.contract import Attack, Norm
+from attacks.contract import Attack
+from attacks.settings import Norm
 from bench.config import names
 from bench.config.presets import Preset
 from bench.config.request import Request

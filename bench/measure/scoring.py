@@ -17,9 +17,7 @@ from attacks.target import Target
 from bench.errors import BenchError
 from bench.models.tuning import is_built_in, tuned_for_attacks
 
-GRADIENT_DRAWS = 20
 SCORING_QUERIES = 64
-ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -64,16 +62,13 @@ class Scorer:
         rule: str | Combiner,
         classes: int,
         sample: Tensor,
-        behaviour: Behaviour | None = None,
     ) -> None:
         self.plain = Target(members, rule, classes).to(sample.device)
-        self.behaviour = behaviour or Behaviour.of(members, sample)
+        self.behaviour = Behaviour.of(members, sample)
         self.randomised = self.plain.combiner.random or self.behaviour.randomised
         opaque = self.behaviour.opaque
         members = [WithoutGradient(m) if at in opaque else m for at, m in enumerate(members)]
-        self.target = attacked_form(
-            members, rule, classes, GRADIENT_DRAWS if self.randomised else 1
-        )
+        self.target = attacked_form(members, rule, classes, self.behaviour.randomised)
         """What our own attacks see. It may share modules with the scored model."""
 
     def blank(self, count: int) -> dict[str, Tensor]:
@@ -84,14 +79,19 @@ class Scorer:
         }
         return columns | ({"shares": torch.zeros(count, 2)} if self.randomised else {})
 
-    @torch.no_grad()
-    def score(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    def score(self, x: Tensor, y: Tensor, batch_size: int | None = None) -> dict[str, Tensor]:
         """Each image's `predicted` class, and which members are right, as N×M `member_hits`.
 
         For a randomised model these are the majority of many queries. Its `shares` are N×2: the
         share of right answers in each half of the queries. One half can then choose the worst
         of several attacks' images, and the other score it without the luck of that choice.
         """
+        size = batch_size or len(x)
+        parts = list(map(self._score, x.split(size), y.split(size)))
+        return {name: torch.cat([part[name] for part in parts]).cpu() for name in parts[0]}
+
+    @torch.no_grad()
+    def _score(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
         queries = SCORING_QUERIES if self.randomised else 1
         answers, hits = [], []
         for _ in range(queries):
@@ -110,7 +110,7 @@ class Scorer:
         }
         if self.randomised:
             columns["shares"] = right.float().view(2, -1, len(y)).mean(1).T
-        return {name: column.cpu() for name, column in columns.items()}
+        return columns
 
 
 def standing(columns: Mapping[str, Tensor], labels: Tensor) -> Tensor:
@@ -131,9 +131,9 @@ def expected_accuracies(stages: Sequence[Mapping[str, Tensor]]) -> list[float]:
 
 
 def attacked_form(
-    members: Sequence[nn.Module], rule: str | Combiner, classes: int, draws: int = 1
+    members: Sequence[nn.Module], rule: str | Combiner, classes: int, noisy: bool = False
 ) -> Target:
-    return Target([tuned_for_attacks(member) for member in members], rule, classes, draws)
+    return Target([tuned_for_attacks(member) for member in members], rule, classes, noisy)
 
 
 @contextmanager
@@ -156,15 +156,8 @@ def check_proposal(images: object, x: Tensor, problem: Problem) -> Tensor:
     if not isinstance(images, Tensor) or images.shape != x.shape:
         raise BenchError(f"the attack must return a tensor of shape {tuple(x.shape)}")
     proposed = images.detach().to(x).contiguous()
-    if not ((proposed >= 0) & (proposed <= 1)).all():
-        raise BenchError("the attack proposed pixels that are NaN or outside [0, 1]")
-    offsets = (proposed - x).flatten(1)
-    if problem.norm == "linf":
-        used, slack = float(offsets.abs().max()), ROUNDING
-    else:
-        used, slack = float(offsets.norm(dim=1).max()), ROUNDING * x[0].numel() ** 0.5
-    if used > problem.eps + slack:
-        raise BenchError(
-            f"the attack moved an image by {used:.6g}, past its budget {problem.eps:g}"
-        )
+    try:
+        problem.threat.check(proposed, x)
+    except ValueError as error:
+        raise BenchError(f"the attack {error}") from None
     return proposed

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from attacks.contract import Norm, Problem
+from attacks.contract import Problem
+from attacks.settings import Norm
 from attacks.transfer_matrix import PairwiseTransfer
 from bench.config.settings import as_json
 from bench.errors import InputError

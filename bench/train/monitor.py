@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from attacks.combiners import Combiner, as_combiner
-from attacks.geometry import jitter, sign_ascent
+from attacks.step import jitter, sign_ascent
 from bench.data import DataSource, load
 from bench.devices.precision import full_float32
 from bench.devices.seeding import seeded

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attacks.geometry import jitter, sign_ascent
+from attacks.step import jitter, sign_ascent
 from defenses.defense import Precomputed
 from defenses.inputs import TrainingSet
 

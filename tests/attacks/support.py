@@ -82,7 +82,7 @@ def digits_member(seed, smoothing=0.0):
 
 def digits_model(rule="softmax", draws=1, members=3, **change):
     nets = [Wrapped(digits_member(seed), **change) for seed in range(members)]
-    return Target(nets, rule, 10, draws)
+    return Target(nets, rule, 10, noisy=draws > 1).view(draws=draws)
 
 
 def digits_problem(model=None, images=60, eps=0.1, norm="linf"):

@@ -1,8 +1,9 @@
+from dataclasses import replace
+
 import pytest
 import torch
-from art.estimators.classification import BlackBoxClassifier
 
-from attacks.art.estimated import SPSAAttack
+from attacks.art import stepped
 from attacks.contract import Problem
 from attacks.gradient import PGD
 from attacks.margins import margin
@@ -20,27 +21,13 @@ from tests.attacks.support import (
 )
 
 
-def test_spsa_needs_only_outputs_and_keeps_its_queries_small():
+def test_spsa_needs_only_outputs_and_keeps_its_queries_small(monkeypatch):
+    monkeypatch.setattr(stepped, "_PIXELS_AT_ONCE", 0)
     problem, distance = linear_problem()
-    sizes = []
-
-    def outputs(x):
-        sizes.append(len(x))
-        return problem.model(torch.tensor(x)).numpy()
-
-    attack = SPSAAttack(
-        BlackBoxClassifier(outputs, (1, 4, 4), 2),
-        eps=problem.eps,
-        max_iter=10,
-        samples=600,
-        delta=0.01,
-        learning_rate=0.01,
-        stop_early=True,
-        batch_size=20,
-    )
-    x, y = problem.x[:20], problem.y[:20]
-    images = torch.tensor(attack.generate(x.numpy(), y.numpy(), seeds=range(20)))
-    assert torch.equal(problem.model.decide(images) != y, distance[:20] < problem.eps)
+    problem = replace(problem, x=problem.x[:20], y=problem.y[:20], batch_size=20)
+    problem.model.members[0].register_forward_hook(lambda _, __, z: torch.tensor(z.numpy()))
+    sizes = count_images(problem.model)
+    assert torch.equal(broken(SPSA(steps=10, samples=600), problem), distance[:20] < problem.eps)
     assert max(sizes) == 20
 
 

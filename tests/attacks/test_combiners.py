@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 import pytest
 import torch
 from torch import nn
 
 import bench
-from attacks.autoattack import AutoAttack
 from attacks.combiners import Combiner, MeanSoftmax, Vote, as_combiner
 from attacks.gradient import PGD
 from attacks.mora import MORA
@@ -68,15 +65,3 @@ def test_the_rule_can_be_read_and_changed():
 
 def test_a_subclass_does_not_take_a_built_in_name():
     assert type("Sharper", (MeanSoftmax,), {})().name == "Sharper"
-
-
-def test_dear_is_another_name_for_expensive():
-    @dataclass(frozen=True)
-    class Slow(PGD):
-        dear = True
-
-    class Quick(AutoAttack):
-        dear = False
-
-    assert (Slow().expensive, Quick.expensive) == (True, False)
-    assert (AutoAttack().dear, PGD.dear) == (True, False)

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from attacks.curve import CurveAttack
-from attacks.geometry import norms
 from tests.attacks.support import digits_model, digits_problem, linear_problem
 
 
@@ -14,7 +13,7 @@ def test_finds_the_distance_to_a_linear_boundary(norm, rule):
     problem, exact = linear_problem(norm, rule, members=3)
     images = CurveAttack(effort=0.5).run(replace(problem, eps=math.inf)).images
     assert (problem.model.decide(images) != problem.y).all()
-    torch.testing.assert_close(norms(images - problem.x, norm), exact, rtol=0.01, atol=1e-4)
+    torch.testing.assert_close(problem.threat.size(images - problem.x), exact, rtol=0.01, atol=1e-4)
 
 
 def test_an_image_that_never_breaks_comes_back_unchanged():

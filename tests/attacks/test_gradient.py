@@ -1,17 +1,16 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from art.attacks import evasion
+from art.attacks import EvasionAttack, evasion
 from art.estimators.classification import PyTorchClassifier
 from torch import nn
 
 from attacks.art.classifier import ArtClassifier
+from attacks.art.stepped import SteppedPGD, SteppedSPSA
+from attacks.combiners import MeanLogits
 from attacks.findings import unconverged
-from attacks.geometry import RandomStreams
 from attacks.gradient import BIM, FGSM, MIM, PGD
-from attacks.survivors import SurvivorTracker
+from attacks.margins import is_right
 from attacks.target import Target
 from tests.attacks.support import (
     RULES,
@@ -101,12 +100,13 @@ def test_a_few_stragglers_raise_no_alarm():
     assert [unconverged(*totals) for totals in [(0, 0), (2, 10), (10, 1000)]] == [None] * 3
 
 
-def test_an_image_on_the_boundary_is_kept_but_not_retired():
-    problem, _ = linear_problem()
-    problem = replace(problem, y=torch.zeros_like(problem.y))
-    tracker, rows = SurvivorTracker(problem), torch.arange(2)
-    logits = torch.tensor([[[5.0, 5.00001], [5.0, 5.1]]])
-    assert tracker.retire(rows, problem.x[:2], logits, 1, 50).tolist() == [True, False]
+@pytest.mark.parametrize(("offset", "unused"), [(0, 0), (0, -1e9), (1e4, 0)])
+def test_a_mistake_counts_once_rounding_cannot_undo_it(offset, unused):
+    leads = torch.tensor([[5.00001, 5.0, unused], [5.1, 5.0, unused], [5.0, 5.0, unused]])
+    logits = (leads + offset)[None, None]
+    logits[0, 0, 0, 0] = logits[0, 0, 0, 1].nextafter(torch.tensor(np.inf))
+    right = is_right(logits, torch.ones(3, dtype=torch.long), MeanLogits())
+    assert right.tolist() == [[True, False, False]]
 
 
 def test_averaged_draws_are_not_misled_by_lucky_passes():
@@ -115,15 +115,18 @@ def test_averaged_draws_are_not_misled_by_lucky_passes():
     problem = digits_problem(model, eps=0.15)
     mistakes = {}
     for draws in (1, 8):
-        model.draws = draws
-        images = PGD(steps=15, restarts=1).run(problem).images
+        images = PGD(steps=15, restarts=1, draws=draws).run(problem).images
         mistakes[draws] = (digits_model(members=1).decide(images) != problem.y).sum()
     assert mistakes[8] > mistakes[1] + 10
 
 
-@pytest.mark.parametrize(("norm", "order"), [("linf", np.inf), ("l2", 2)])
-def test_random_starts_are_uniform_in_the_ball(norm, order):
-    x = torch.full((2000, 1, 1, 2), 0.5)
-    change = (RandomStreams(range(2000)).start(torch.arange(2000), x, 0.1, norm) - x).flatten(1)
-    assert (change.norm(order, dim=1) < 0.05).float().mean() == pytest.approx(0.25, abs=0.03)
-    assert change.mean(0).abs().max() < 0.005
+def test_our_attacks_are_arts_and_run_through_generate():
+    problem, distance = linear_problem()
+    for attack in (
+        SteppedPGD(problem, 20, 0.2, 2, 0),
+        SteppedSPSA(problem, 20, 64, 0.01, 0.01, True),
+    ):
+        assert isinstance(attack, EvasionAttack)
+        images = attack.generate(problem.x[:30].numpy(), problem.y[:30].numpy())
+        fell = problem.model.decide(torch.tensor(images)) != problem.y[:30]
+        assert torch.equal(fell, distance[:30] < problem.eps)

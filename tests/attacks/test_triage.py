@@ -72,7 +72,7 @@ def test_far_images_cost_one_short_run_and_effort_buys_more():
     problem, _ = linear_problem()
     costs = []
     for effort in (1, 2):
-        problem.model.passes = 0
+        before = problem.model.passes
         assert not Triage(effort).run(replace(problem, eps=1e-5)).findings
-        costs.append(problem.model.passes / len(problem.x))
+        costs.append((problem.model.passes - before) / len(problem.x))
     assert costs[0] < 20 < costs[1]

@@ -11,7 +11,7 @@ from art.estimators.classification import PyTorchClassifier
 from pyautoattack import AutoAttack
 
 import bench
-from attacks.geometry import RandomStreams
+from attacks import streams
 from bench.devices.precision import full_float32
 from bench.devices.timing import stopwatch
 from bench.models.architecture import ARCHITECTURES
@@ -25,10 +25,11 @@ def nothing(model, x, y, eps):
 
 def pgd(model, x, y, eps):
     """From the random starts that ours has, so that their luck does not decide the survivors."""
-    streams = RandomStreams([derive_seed(0, "attack", index) for index in range(len(x))])
+    keys = streams.keys_of([derive_seed(0, "attack", index) for index in range(len(x))], "cpu")
+    runs = (streams.substream(streams.substream(keys, 1), run) for run in range(5))
 
     def start(images, pixels, *_):
-        return eps * (2 * streams.uniform(torch.arange(images), [pixels]).numpy() - 1)
+        return eps * (2 * streams.uniform(next(runs), [pixels]).numpy() - 1)
 
     loss = torch.nn.CrossEntropyLoss()
     classifier = PyTorchClassifier(model, loss, (3, 32, 32), 10, clip_values=(0, 1))

@@ -23,8 +23,8 @@ import bench
 from attacks.builtin import ATTACKS
 from attacks.combiners import COMBINERS
 from attacks.contract import Problem
-from attacks.geometry import norms
 from attacks.target import Target
+from attacks.threat import THREATS
 from bench.data.named import read_digits
 from bench.devices.memory import keep_freed_memory
 from bench.measure.protocol import SUITES
@@ -84,7 +84,7 @@ def measure(name, rule, norm, eps, count, attacks):
             )
             seconds += time.process_time() - started
             stands = plain.decide(images) == y[rows]
-            distances[rows] = norms(images - x[rows], norm).masked_fill(stands, math.inf)
+            distances[rows] = THREATS[norm].size(images - x[rows]).masked_fill(stands, math.inf)
     return distances, {"passes": model.passes, "seconds": round(seconds, 2)}
 
 
@@ -116,7 +116,7 @@ def read():
 
 
 def main(words):
-    import attacks.art.pgd  # noqa: F401  (ART's import is no part of an attack's time)
+    import attacks.art.stepped  # noqa: F401  (ART's import is no part of an attack's time)
 
     keep_freed_memory()
     sides = ("fast", "triage", "curve") if "--curve" in words else ("fast", "triage")

@@ -41,7 +41,7 @@ main(words)
 """
 # Forked from a server that has paid for the imports.
 FORKS = multiprocessing.get_context("forkserver")
-PRELOAD = ["bench.cli.work", "attacks.art.pgd", "torch._dynamo", "sklearn.datasets"]
+PRELOAD = ["bench.cli.work", "attacks.art.stepped", "torch._dynamo", "sklearn.datasets"]
 
 
 def run(out, **options):
