@@ -44,7 +44,7 @@ def test_the_multi_target_form_does_not_repeat_the_untargeted_runs():
     problem = digits_problem(images=3, eps=1e-4)
     passes = count_images(problem.model)
     MultiTargetMORA(steps=4).run(problem)
-    assert sum(passes) == 3 * (1 + 9 * (4 + 1))
+    assert sum(passes) == len(problem.x) * (1 + 9 * (4 + 1))
 
 
 def test_breaks_images_of_dverges_ensemble_that_pgd_cannot(real_data):
