@@ -49,6 +49,7 @@ _MOST_RIGHT = 0.35
 class CurveAttack(GradientAttack):
     """Finds each image's smallest breaking ε, and so the accuracy at every budget."""
 
+    for_ensembles = True
     citation = """@inproceedings{pintor2021fast,
   title = {Fast Minimum-norm Adversarial Attacks through Adaptive Norm Constraints},
   author = {Pintor, Maura and Roli, Fabio and Brendel, Wieland and Biggio, Battista},

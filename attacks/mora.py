@@ -17,6 +17,7 @@ from attacks.survivors import Survivors
 @dataclass(frozen=True)
 class _Reweighing(GradientAttack):
     citation = YU
+    for_ensembles = True
 
     steps: Count = 100
     """Gradient steps in a run."""

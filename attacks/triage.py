@@ -57,6 +57,7 @@ class Triage(GradientAttack):
     """Short runs of MORA and of a margin loss, for the images that are still near to breaking."""
 
     citation = YU
+    for_ensembles = True
     batch_independent = False
 
     effort: Annotated[float, Gt(0), Le(1000)] = 1.0

@@ -144,6 +144,9 @@ class Accuracy(Measurement):
         return Result(
             **self.common_fields([notes for notes, _ in stages] or [clean_notes]),
             black_box=bool(methods) and all(method.build().black_box for method in methods),
+            one_step=bool(methods) and all(method.build().one_step for method in methods),
+            for_ensembles=any(method.build().for_ensembles for method in methods),
+            libraries=sorted({name for method in methods for name in method.build().libraries}),
             sampling=images.sampling,
             indices=images.indices,
             labels=images.labels.tolist(),

@@ -12,8 +12,6 @@ from reports.records import WORST_CASE, Model, Result, StoredFinding
 from reports.records.collection import Collection
 from reports.text import budget
 
-ONE_STEP = "fgsm"
-FOR_ENSEMBLES = {"mora", "mora-mt", "triage", "curve"}
 # A lead of this many standard deviations in a sign test arises by luck about once in 200.
 CLEAR_LEAD = 2.5
 
@@ -52,9 +50,9 @@ def best_known(result: Result, others: Sequence[Result]) -> BestKnown:
 
 def beaten_by_weaker(result: Result, others: Sequence[Result]) -> list[StoredFinding]:
     """Warnings for a many-step white-box result that one step or a black box clearly beats."""
-    if result.black_box or ONE_STEP in (result.method, result.suite):
+    if result.black_box or result.one_step:
         return []
-    weaker = [o for o in others if not o.suite and (o.black_box or o.method == ONE_STEP)]
+    weaker = [o for o in others if not o.suite and (o.black_box or o.one_step)]
     findings: dict[str, StoredFinding] = {}
     for other, theirs in _within_budget(result, weaker):
         gaps = scores(result) - theirs
@@ -71,11 +69,6 @@ def beaten_by_weaker(result: Result, others: Sequence[Result]) -> list[StoredFin
             )
             findings.setdefault(code, finding)
     return list(findings.values())
-
-
-def attacks_in(result: Result) -> list[str]:
-    """The attack of a result, or those of its suite."""
-    return [name.removesuffix("-short") for name in result.broken_by or [result.method]]
 
 
 class CrossCheck:
@@ -97,7 +90,7 @@ class CrossCheck:
 
     def met_ensemble_attack(self, model: Model) -> bool:
         results = self._by_model[model.id]
-        return any(FOR_ENSEMBLES.intersection(attacks_in(result)) for result in results)
+        return any(result.for_ensembles for result in results)
 
     def checked(self, result: Result, model: Model) -> Result:
         """The result with all of its warnings."""

@@ -18,7 +18,7 @@ ART = """@article{nicolae2018adversarial,
   journal = {arXiv:1807.01069},
   year = {2018}
 }"""
-THROUGH_ART = {"fgsm", "bim", "mim", "pgd", "spsa", "spsa-surrogate"}
+LIBRARIES = {"adversarial-robustness-toolbox": ART}
 
 ENTRY_START = re.compile(r"@\w+\s*\{\s*([\w:./+-]+)\s*,", re.ASCII)
 
@@ -27,11 +27,7 @@ def bibliography(collection: Collection) -> str:
     """Each key once. Text that is no complete entry is left out, as BibTeX would stop at it."""
     texts = {text for model in collection.models.values() for text in model.citations}
     texts |= {text for record in collection.measured for text in record.citations}
-    methods = {name for result in collection.results for name in (result.method, *result.broken_by)}
-    if any(
-        name.removesuffix("-short") in THROUGH_ART or name.startswith("art:") for name in methods
-    ):
-        texts.add(ART)
+    texts |= {LIBRARIES.get(name, "") for result in collection.results for name in result.libraries}
     entries = {key: entry for text in [*sorted(texts), BENCHMARK] for key, entry in _entries(text)}
     return "\n\n".join(to_ascii(entries[key]) for key in sorted(entries)) + "\n"
 

@@ -10,7 +10,9 @@ from datetime import datetime
 from statistics import fmean, median_low
 from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+
+from reports.records.migrations import with_attack_traits
 
 Settings = dict[str, JsonValue]
 
@@ -187,6 +189,12 @@ class Result(MeasurementRecord):
     """None for `clean` and for an unbounded attack."""
     norm: Literal["linf", "l2"] | None
     black_box: bool
+    one_step: bool
+    """True if every attack of it takes a single step."""
+    for_ensembles: bool
+    """True if some attack of it is made for ensembles."""
+    libraries: list[str]
+    """The distributions that its attacks ran through."""
     sampling: Literal["first", "stratified"]
     indices: list[int]
     labels: list[int]
@@ -207,6 +215,8 @@ class Result(MeasurementRecord):
     distances: list[float | None] = []
     """For `curve`: the smallest ε, in `norm`, that broke each image. It is 0 for a clean mistake,
     and None where none did."""
+
+    _migrate = model_validator(mode="before")(with_attack_traits)
 
     @property
     def images(self) -> int:
