@@ -1,4 +1,4 @@
-"""What a command prints when it is done."""
+"""The tables and warnings that a command prints when it is done."""
 
 from collections.abc import Sequence
 

@@ -88,7 +88,7 @@ def recipe_tries(measured: Measurements) -> Iterator[Line]:
 def _published(defense: str) -> Line:
     for line in published_tables()["table2"]:
         if (line.dataset, line.model) == ("cifar10", defense):
-            return [line.figures[condition].main for condition in ((CLEAN, None), ("pgd", 0.01))]
+            return [line.numbers[condition].main for condition in ((CLEAN, None), ("pgd", 0.01))]
     return "", ""
 
 

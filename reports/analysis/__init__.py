@@ -1,1 +1,1 @@
-"""What the records say together: what may be averaged, compared and believed."""
+"""Grouping, naming, checking and comparing records."""

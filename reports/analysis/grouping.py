@@ -1,4 +1,4 @@
-"""What may be averaged and what may be compared.
+"""Records in groups that may be averaged or compared.
 
 A scope is one set of data, on one kind of network where a store compares defenses on several.
 In it, a series is the seeds of one model, and a condition is one attack with one budget and one
@@ -53,14 +53,14 @@ MOST_SETTINGS_IN_A_NAME, LONGEST_SETTING = 2, 24
 class Series:
     models: list[Model]
     label: str
-    """Its own; a variant's starts with its defense, as in `fdt-hybrid, no allocation`."""
+    """The model's label. A variant's starts with its defense, as in `fdt-hybrid, no allocation`."""
     style: Style
     detail: str = ""
-    """What tells it from the others of its scope."""
+    """The facts that tell the series from the others of its scope."""
     key: str = ""
-    """Its name in the page's address, and for `bench report --defense`."""
+    """The name in the page's address, and for `--defense` and `--rename`."""
     title: str = ""
-    """Its name in the report, once `give_titles` has run."""
+    """The name in the report, once `give_titles` has run."""
     is_renamed: bool = False
     parent: "Series | None" = None
     """For a variant: its defense as it comes."""
@@ -153,7 +153,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def attack_names(method: str, suite: str | None) -> tuple[str, ...]:
-    """Those by which a reader may choose a result. Clean accuracy has none, and always stays."""
+    """The names by which a filter keeps a result. Clean accuracy has none, and always stays."""
     if method == CLEAN:
         return ()
     return (method, named[1]) if (named := re.match(r"(\w+)-v\d", suite or "")) else (method,)
@@ -191,7 +191,7 @@ def _namesake_data(
     datasets: Mapping[tuple[str, str], tuple[str, list[Model]]],
 ) -> dict[tuple[str, str], str]:
     """A few words for each dataset that shares its name and split. The official one needs none."""
-    remarks = {}
+    remarks: dict[tuple[str, str], str] = {}
     for keys in grouped(datasets, lambda key: (datasets[key][0], key[1])).values():
         keys.sort(key=lambda key: min(model.provenance.created for model in datasets[key][1]))
         data = [datasets[key][1][0].data for key in keys]
@@ -307,7 +307,8 @@ def _name_family(family: Sequence[Series], usual: dict[str, str]) -> list[Series
         for each in family
     }
     essential = {s: [own[s][key] for key in ESSENTIAL if key in own[s]] for s in family}
-    settings = {}  # A label stands for its settings, so only the others show theirs.
+    # A label stands for its settings, so only the others show theirs.
+    settings: dict[Series, list[str]] = {}
     for sweep in grouped(unnamed, lambda each: tuple(essential[each])).values():
         changed = {s: {k: f for k, f in own[s].items() if k not in ESSENTIAL} for s in sweep}
         settings |= _settings_in_names(changed, has_other_facts=bool(essential[sweep[0]]))

@@ -33,7 +33,7 @@ class Selection:
         return eps is None or not self.eps or budget(eps) in map(budget, self.eps)
 
     def of(self, scopes: Sequence[Scope]) -> list[Scope]:
-        """What is chosen of these scopes, with datasets and defenses in the order given."""
+        """The chosen part of these scopes, with datasets and defenses in the order given."""
         if not self:
             return list(scopes)
         found = [_datasets(name, scopes) for name in self.datasets] or [list(scopes)]

@@ -36,7 +36,7 @@ def standard_error(values: Sequence[float]) -> float | None:
 
 
 def scores(result: Result) -> NDArray[np.float64]:
-    """What each image adds to the accuracy: 1 or 0, or a randomised model's share."""
+    """Each image's score: 1 or 0, or a randomised model's share."""
     if result.expected:
         return np.array(result.expected)
     return np.array(np.frombuffer(result.outcomes.encode(), np.uint8) == ord(SURVIVED), float)

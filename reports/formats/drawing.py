@@ -217,11 +217,12 @@ def _label(axes: Axes, plot: Plot, right: float) -> None:
             return
         to_data, ink = axes.transData.inverted().transform, np.array(to_rgb(curve.style.colour))
         if place.leader_end:
-            line = to_data([point, place.leader_end]).T
+            line = to_data(np.array([point, place.leader_end])).T
             axes.plot(*line, color=ink, linewidth=0.5, clip_on=False, scalex=False, scaley=False)
-        look = {"ha": "center", "va": "center", "ma": "left", "size": SMALL, "linespacing": 0.95}
         backing = {"facecolor": "white", "linewidth": 0, "pad": 0, "alpha": 0.8}
-        axes.text(*to_data(place.middle), "\n".join(lines), color=0.8 * ink, bbox=backing, **look)
+        x, y = to_data(place.middle)
+        label = axes.text(x, y, "\n".join(lines), color=0.8 * ink, bbox=backing, size=SMALL)
+        label.set(ha="center", va="center", ma="left", linespacing=0.95)
 
     ends = np.array([each[-1] for each in drawn])
     crowds = (np.abs(ends[:, None] - ends).max(axis=2) < 25).sum(axis=1)

@@ -153,7 +153,7 @@ def _lines(text: Cell, width: int) -> list[str]:
 
 
 def _width(lines: Sequence[str]) -> float:
-    """Of the longest line in Computer Modern, which is wider than most fonts."""
+    """The width of the longest line in Computer Modern, which is wider than most fonts."""
 
     def points(character: str) -> float:
         if character in " .,:;'()[]-fijlrt":

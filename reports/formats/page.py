@@ -155,7 +155,7 @@ def record_details(scopes: Sequence[Scope], collection: Collection) -> dict[str,
 
 
 def _records(scopes: Sequence[Scope], collection: Collection) -> Iterator[tuple[str, object]]:
-    """What the evidence shows of each record. A model's command is its cheapest result's."""
+    """The facts that the page shows of each record. A model's command is its cheapest result's."""
     shown = {m.id: series for scope in scopes for series in scope.series for m in series.models}
     conditions = [condition for scope in scopes for condition in scope.conditions]
     checked = {r.id: r for c in conditions for results in c.results.values() for r in results}

@@ -71,13 +71,13 @@ def chosen_section(section: Section, choice: Choice) -> Section:
 
 def _table(table: Table, choice: Choice) -> Table:
     headers = range(table.row_headers)
-    rows = [kept for row in table.rows if (kept := _row(row, choice))]
+    rows = [chosen for row in table.rows if (chosen := _row(row, choice))]
     if not (table.ranking or table.prose):
         rows = choice.in_order(rows, lambda row: _defense_of(row.cells))
     kept = [i for i, cell in enumerate(table.columns) if choice.keeps(cell.about)]
     rows = [row for row in rows if any(row.cells[i].main for i in kept if i not in headers)]
     kept = [i for i in kept if i in headers or any(row.cells[i].main for row in rows)]
-    lists = [kept_list for cell in table.lists if (kept_list := _cell(cell, choice))]
+    lists = [thinned for cell in table.lists if (thinned := _cell(cell, choice))]
     shown = replace(table, rows=rows, lists=lists)
     shown = shown.select(choice.in_order(kept, lambda i: table.columns[i].about))
     if table.if_filtered and (len(rows), len(kept)) != (len(table.rows), len(table.columns)):

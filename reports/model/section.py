@@ -14,7 +14,7 @@ class Section:
     """Empty tables and figures are left out, and so is a section that has nothing to say."""
 
     name: str
-    """Its anchor on the page."""
+    """The section's anchor on the page."""
     title: str
     intro: str
     items: Sequence[Table | Figure]
@@ -25,4 +25,4 @@ class Section:
     view: str = ""
     """The tab of the page that it shares with other sections; by default it has its own."""
     otherwise: str = ""
-    """What it says when it has no table or figure to show."""
+    """The message for when there is no table or figure to show."""

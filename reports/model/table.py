@@ -30,8 +30,8 @@ class Footnote:
 
 @dataclass(frozen=True)
 class About:
-    """What a table, row, column or curve is about. The page's filter keeps it if, of each kind
-    that it names, one is chosen."""
+    """The subjects of a table, row, column or curve. A filter keeps it if, of each kind that it
+    names, one is chosen."""
 
     dataset: tuple[str, ...] = ()
     defense: tuple[str, ...] = ()
@@ -87,7 +87,7 @@ class Cell:
 
     @property
     def main(self) -> str:
-        """What the cell says, without its error, detail and footnotes."""
+        """The cell's text, without its error, detail and footnotes."""
         if self.number:
             return f"{self.value:z,.{self.digits}f}".replace("-", "−")
         if self.interval and not self.text:
@@ -108,7 +108,7 @@ class Cell:
 
     @property
     def tail(self) -> str:
-        """What follows a number, and must not push its digits out of line."""
+        """The detail and signs after a number, which must not push its digits out of line."""
         return self.bracketed_detail + self.signs
 
     def __str__(self) -> str:

@@ -7,69 +7,38 @@ from pathlib import Path
 from reports.records.sealed import FORMAT, PARTIAL_SUFFIX, StoreError, refuse_newer, write_bytes
 
 
+class _Place:
+    """A path under a store's root."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __get__(self, layout: "Layout", owner: type) -> Path:
+        return layout.root / self.path
+
+
 @dataclass(frozen=True)
 class Layout:
     root: Path
 
-    @property
-    def marker(self) -> Path:
-        return self.root / "store.json"
-
-    @property
-    def records(self) -> Path:
-        return self.root / "records"
-
-    @property
-    def models(self) -> Path:
-        return self.records / "models"
-
-    @property
-    def results(self) -> Path:
-        return self.records / "results"
-
-    @property
-    def studies(self) -> Path:
-        return self.records / "studies"
-
-    @property
-    def commands(self) -> Path:
-        return self.records / "commands"
-
-    @property
-    def observed(self) -> Path:
-        """The evidence for each revision of a plug-in or a given model."""
-        return self.records / "observed"
-
-    @property
-    def samples(self) -> Path:
-        """Optional pictures, `<result id>.npz`: a few broken images as float32 N×C×H×W
-        `clean` and `adversarial`, with their `indices`."""
-        return self.root / "samples"
-
-    @property
-    def adversarial(self) -> Path:
-        return self.root / "adversarial"
-
-    @property
-    def units(self) -> Path:
-        """The cache of weights and outcomes, in a folder for each kind."""
-        return self.root / "units"
-
-    @property
-    def locks(self) -> Path:
-        return self.root / "locks"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.root / "tensorboard"
-
-    @property
-    def report(self) -> Path:
-        return self.root / "report"
+    marker = _Place("store.json")
+    records = _Place("records")
+    models = _Place("records/models")
+    results = _Place("records/results")
+    studies = _Place("records/studies")
+    commands = _Place("records/commands")
+    observed = _Place("records/observed")
+    """The evidence for each revision of a plug-in or a given model."""
+    samples = _Place("samples")
+    """Optional pictures, `<result id>.npz`: a few broken images as float32 N×C×H×W
+    `clean` and `adversarial`, with their `indices`."""
+    adversarial = _Place("adversarial")
+    units = _Place("units")
+    """The cache of weights and outcomes, in a folder for each kind."""
+    locks = _Place("locks")
+    logs = _Place("logs")
+    tensorboard = _Place("tensorboard")
+    report = _Place("report")
 
     def partial_files(self) -> list[Path]:
         """Files that are being written, or that a killed process left half written."""

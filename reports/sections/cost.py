@@ -1,4 +1,4 @@
-"""What training cost, and how its loss fell."""
+"""The cost of training, and its loss curves."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -66,7 +66,7 @@ class Frontier:
 
     @cached_property
     def unbeaten(self) -> list[Try]:
-        """Those that no other beats on both counts, by rising clean accuracy."""
+        """The tries that no other beats on both axes, by rising clean accuracy."""
         counted_tries = [each for each in self.tries if each.counts]
         return [counted_tries[at] for at in unbeaten([each.point for each in counted_tries])]
 
@@ -189,7 +189,7 @@ def _about(tries: Sequence[Try]) -> About:
 
 
 def _settings(frontier: Frontier) -> dict[str, str]:
-    """What tells each try from the others, by its series."""
+    """The settings that tell each try from the others, by its series."""
     entries = [each.entry for each in frontier.tries]
     names = headings([entry.facts for entry in entries]) if len(entries) > 1 else [Cell()]
     return {entry.series: str(name) for entry, name in zip(entries, names, strict=True)}

@@ -20,11 +20,11 @@ def published_table(scope: Scope, condition: Condition) -> Table:
     lines = {series: line for series in ranked if (line := _nearest(series, condition))}
     rows = []
     for series, line in lines.items():
-        theirs = [line.figures.get((attack, eps), Cell()) for attack in ATTACKS]
+        theirs = [line.numbers.get((attack, eps), Cell()) for attack in ATTACKS]
         cells = [
             series_cell(series),
             clean_cell(condition, series, scope.conditions),
-            line.figures.get((CLEAN, None), Cell()),
+            line.numbers.get((CLEAN, None), Cell()),
             accuracy_cell(condition, series),
             *theirs,
         ]
@@ -53,7 +53,7 @@ def _nearest(series: Series, condition: Condition) -> Published | None:
         for line in table
         if name != "table1"  # It repeats the others' lines with fewer attacks.
         and (line.dataset, line.model, line.settings) == (model.data.name, model.defense, {})
-        and any((attack, first.eps) in line.figures for attack in ATTACKS)
+        and any((attack, first.eps) in line.numbers for attack in ATTACKS)
     ]
     if series.parent or first.norm != "linf":
         return None

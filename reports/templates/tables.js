@@ -121,8 +121,8 @@ function grid(table, part, layout) {
       return make("td", { ...attributes, "data-name": table.columns[i].text }, content(cell, open, rooms[i]));
     }
     const others = i === named ? merged.filter((j) => j !== i && row.cells[j].text) : [];
-    const aside = others.map((j) => `${table.columns[j].text} ${row.cells[j].text}`).join(", ");
-    return make("th", { ...attributes, scope: "row" }, content(cell), aside && make("small", { class: "detail" }, aside));
+    const detail = others.map((j) => `${table.columns[j].text} ${row.cells[j].text}`).join(", ");
+    return make("th", { ...attributes, scope: "row" }, content(cell), detail && make("small", { class: "detail" }, detail));
   };
   const line = (row) => {
     const kinds = classes({ headline: row.headline, ruled: row.rule_above, indented: row.indented });
@@ -176,7 +176,7 @@ function showEvidence(title, cell) {
   const records = ids.map((id) => report.records[id]);
   const digits = cell.digits ?? 1;
   const summary = [
-    cell.number && make("b", { class: "figure" }, cell.text + (cell.spread ?? "")),
+    cell.number && make("b", { class: "amount" }, cell.text + (cell.spread ?? "")),
     cell.number && !note && values.length > 1 && ` is the mean of ${values.length} seeds, with its standard error.`,
     cell.interval && ` 95% interval: ${cell.interval.map((end) => end.toFixed(1)).join("–")}.`,
     note && ` ${note}`,

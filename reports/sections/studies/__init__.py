@@ -1,1 +1,1 @@
-"""A study's record, its layouts, and the FDT paper's figures to put beside it."""
+"""A study's record, its layouts, and the FDT paper's numbers to put beside it."""

@@ -1,4 +1,4 @@
-"""Ours beside the published figures, with the difference and whether it means anything."""
+"""Ours beside the published numbers, with the difference and whether it means anything."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -44,7 +44,7 @@ class OursAndTheirs:
 
 @dataclass(frozen=True)
 class Heading:
-    """What names our line of a row, and what the paper's, which no scaling touches."""
+    """The row headers of our line, and those of the paper's, whose ε is never scaled."""
 
     ours: Sequence[Cell]
     theirs: Sequence[Cell]

@@ -1,4 +1,4 @@
-"""The FDT paper's figures, which `published.csv` holds with a line for each model."""
+"""The FDT paper's numbers, which `published.csv` holds with a line for each model."""
 
 import csv
 import json
@@ -26,7 +26,7 @@ class Published:
     arch: str
     members: int | None
     settings: Settings
-    figures: dict[tuple[str, float | None], Cell]
+    numbers: dict[tuple[str, float | None], Cell]
     """By attack and ε."""
     caveat: str
     """Why ours differs from it even at the paper's recipe."""
@@ -40,11 +40,11 @@ class Published:
     def accuracy(self, measure: Measure) -> Cell:
         if measure.norm == "l2" and measure.eps is not None:
             return Cell()
-        return self.figures.get((measure.method, measure.written_eps), Cell())
+        return self.numbers.get((measure.method, measure.written_eps), Cell())
 
     @property
     def seconds(self) -> Cell:
-        return self.figures.get((SECONDS, None), Cell())
+        return self.numbers.get((SECONDS, None), Cell())
 
 
 @cache
@@ -65,7 +65,7 @@ def _read(line: dict[str, str]) -> Published:
         **texts,
         members=int(members) if members else None,
         settings={key: json.loads(v) if v[0].isdigit() else v for key, v in pairs},
-        figures={_condition(column): _figure(text) for column, text in line.items() if text},
+        numbers={_condition(column): _number(text) for column, text in line.items() if text},
     )
 
 
@@ -74,6 +74,6 @@ def _condition(column: str) -> tuple[str, float | None]:
     return attack, float(Fraction(eps)) if eps else None
 
 
-def _figure(text: str) -> Cell:
+def _number(text: str) -> Cell:
     value, _, error = text.partition("±")
     return Cell(value=float(value), error=float(error) if error else None, digits=2, italic=True)

@@ -17,7 +17,7 @@ def test_every_published_figure_has_its_place_in_the_real_plan(planned):
             (block,) = [block for block in study.blocks if block.dataset == line.dataset]
             assert sum(line.describes(entry.written) for entry in block.entries) == 1
             placed = [measure for measure in block.measures if line.accuracy(measure).number]
-            assert len(placed) == len(line.figures) - line.seconds.number
+            assert len(placed) == len(line.numbers) - line.seconds.number
             assert block.measures[-1].detail == "standard-v1"
     assert "no weights in models/cifar10/Linf: Wang2023Better_WRN-28-10" in studies[9].notes[-1]
 

@@ -94,14 +94,14 @@ def test_the_paper_repeats_its_main_result_in_four_tables():
     repeats = tables["table1"][0], tables["table2"][6], tables["table8"][1], tables["table9"][1]
     rows = ("clean", None), ("fgsm", 0.02), ("pgd", 0.02), ("autoattack", 0.02)
     for line in repeats:
-        assert [line.figures[row].value for row in rows] == [90.20, 58.04, 20.01, 19.42]
+        assert [line.numbers[row].value for row in rows] == [90.20, 58.04, 20.01, 19.42]
 
 
 def test_no_published_accuracy_rises_with_the_budget():
     for line in (line for lines in published_tables().values() for line in lines):
-        for (attack, eps), cell in line.figures.items():
+        for (attack, eps), cell in line.numbers.items():
             if eps == 0.01:
-                assert cell.value >= getattr(line.figures.get((attack, 0.02)), "value", 0)
+                assert cell.value >= getattr(line.numbers.get((attack, 0.02)), "value", 0)
 
 
 def test_merged_stores_add_their_seeds_to_a_study(tmp_path):
