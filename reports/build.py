@@ -46,7 +46,7 @@ OTHER_FILES = ("main", "results", "matrices", "images")
 def write_report(
     collection: Collection,
     folder: Path,
-    tell: Callable[[str], None] = warn,
+    log: Callable[[str], None] = warn,
     selection: Selection | None = None,
     renamed: Mapping[str, str] | None = None,
 ) -> Path:
@@ -89,7 +89,7 @@ def write_report(
     words += [w for old, new in (renamed or {}).items() for w in ("--rename", f"{old}={new}")]
     details = record_details(scopes, collection)
     add_sections(output, sections, shown, chosen, details, shlex.join(words))
-    return output.save(tell) / "index.html"
+    return output.save(log) / "index.html"
 
 
 def add_sections(

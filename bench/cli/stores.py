@@ -34,7 +34,7 @@ Summary = Annotated[
     Path | None, Option(metavar="FILE", help="The Markdown summary; <out>/check.md by default.")
 ]
 
-_tell = partial(typer.echo, err=True)
+_log = partial(typer.echo, err=True)
 
 
 class Format(StrEnum):
@@ -56,7 +56,7 @@ def results(
     from bench.store.reading import read_stores
     from reports.formats import flat_rows as rows
 
-    collection = read_stores(out or DEFAULT_STORE, _tell)
+    collection = read_stores(out or DEFAULT_STORE, _log)
     found = rows.matrix_rows(collection) if matrices else rows.result_rows(collection)
     columns = rows.MATRIX_COLUMNS if matrices else rows.RESULT_COLUMNS
     print(rows.to_json(found) if format is Format.JSON else rows.to_csv(found, columns), end="")
@@ -84,7 +84,7 @@ def report(
 
     selection = selection_of(defense, dataset, attack, eps)
     names = dict(pair.partition("=")[::2] for pair in rename or ())
-    print(f"Report: {write_chosen(out or DEFAULT_STORE, selection, to, _tell, names)}")
+    print(f"Report: {write_chosen(out or DEFAULT_STORE, selection, to, _log, names)}")
 
 
 def show_store(out: Out = DEFAULT_STORE) -> None:
@@ -95,7 +95,7 @@ def show_store(out: Out = DEFAULT_STORE) -> None:
     from bench.store.reading import read_stores
     from reports.formats.terminal import print_table
 
-    collection = read_stores(out, _tell)
+    collection = read_stores(out, _log)
     items, console = take_inventory(collection), Console()
     if collection.models:
         print_table(models_table(collection, items), console)
@@ -109,7 +109,7 @@ def clean(out: Out = DEFAULT_STORE, weights: Weights = False, dry_run: DryRun = 
     from bench.store.cleaning import free, space_table
     from reports.formats.terminal import print_table
 
-    items = free(out, weights=weights, dry_run=dry_run, tell=_tell)
+    items = free(out, weights=weights, dry_run=dry_run, log=_log)
     if items:
         print_table(space_table(items, "Would be freed." if dry_run else "Freed."), Console())
     else:
@@ -136,13 +136,13 @@ def check(
     if update:
         if junit or summary:
             raise InputError("--update compares nothing, so it has no --junit or --summary.")
-        count = checking.update(baseline, stores, flags, _tell)
+        count = checking.update(baseline, stores, flags, _log)
         print(f"Wrote {counted(count, 'result')} to {baseline}.")
         return
     summary = summary or stores[0] / "check.md"
     if baseline.resolve() in (path.expanduser().resolve() for path in (junit, summary) if path):
         raise InputError(f"--junit and --summary must not overwrite the baseline, {baseline}.")
-    comparison = checking.check(baseline, stores, flags, _tell)
+    comparison = checking.check(baseline, stores, flags, _log)
     _write(summary.expanduser(), output.as_markdown(comparison))
     if junit:
         _write(junit.expanduser(), output.as_junit(comparison, baseline.name))

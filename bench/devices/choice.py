@@ -8,13 +8,13 @@ import torch
 from bench.errors import InputError
 
 
-def find_device(name: str | None, tell: Callable[[str], None] = print) -> torch.device:
+def find_device(name: str | None, log: Callable[[str], None] = print) -> torch.device:
     """Without a name, choose the first GPU if it works. Otherwise say why, and use the CPU."""
     if name is None:
         try:
             return find_device("cuda" if torch.cuda.device_count() else "cpu")
         except InputError as error:
-            tell(f"{error} Going on with the CPU.")
+            log(f"{error} Going on with the CPU.")
             return torch.device("cpu")
     kind, _, index = name.strip().lower().partition(":")
     if kind == "cpu" and not index:

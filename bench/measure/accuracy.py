@@ -82,7 +82,7 @@ class Accuracy(Measurement):
 
     @property
     def cli_name(self) -> str:
-        return self.suite_name or ",".join(m.origin.typed for m in self.methods) or self.name
+        return self.suite_name or ",".join(m.origin.cli_name for m in self.methods) or self.name
 
     @property
     def units(self) -> Sequence[ChunkedUnit]:

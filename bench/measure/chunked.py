@@ -183,7 +183,7 @@ class ChunkedUnit(Unit):
                     if len(rows) == 1:
                         raise
                     size = work.chunk_size = len(rows) // 2
-                    store.tell(f"Out of device memory: going on with {size} images at a time.")
+                    store.log(f"Out of device memory: going on with {size} images at a time.")
                     continue
                 columns["waiting"][rows] = False
                 work.notes.seconds += time.perf_counter() - started

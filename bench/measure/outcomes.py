@@ -112,7 +112,7 @@ class AttackUnit(ChunkedUnit):
     def begin(self, work: Work) -> Columns:
         store, labels = work.context.store, work.images.labels
         if self.keep_images and self._keeping_samples().is_done(store):
-            store.tell(
+            store.log(
                 f"Repeating {self.title} for --save-adversarial: "
                 "its first run kept only a few images."
             )

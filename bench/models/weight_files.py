@@ -52,7 +52,7 @@ class _SkippedMapping:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenSets:
     """Among the named sets of weights in one file, the members and those that were left."""
 
     taken: list[str]
@@ -188,7 +188,7 @@ def _states_in(content: object, name: str) -> Iterator[tuple[str, State]]:
         yield name, state
 
 
-def choose(sizes: Mapping[str, int]) -> Choice:
+def choose(sizes: Mapping[str, int]) -> ChosenSets:
     """Numbered sets are the members of one ensemble. Plain weights come before averaged ones.
 
     Args:
@@ -212,7 +212,7 @@ def choose(sizes: Mapping[str, int]) -> Choice:
     members = in_a_row or re.search(r"model_?\d+$", best[0])
     taken = best if members and not re.search("epoch|step|iter", best[0]) else best[-1:]
     left = [name for name in sizes if name not in taken and 2 * sizes[name] >= sizes[taken[0]]]
-    return Choice(taken, left)
+    return ChosenSets(taken, left)
 
 
 def _numbers(name: str) -> list[int]:

@@ -53,11 +53,11 @@ def _evaluation(
 ) -> Evaluation:
     options = {
         "models": models,
-        "arch": request.arch and Architecture.find(request.arch).origin.typed,
+        "arch": request.arch and Architecture.find(request.arch).origin.cli_name,
         "settings": resolved.training.changed,
     }
     defense = getattr(fields["weights"], "defense", None)
-    options["defense"] = defense and defense.origin.typed
+    options["defense"] = defense and defense.origin.cli_name
     held_out = fields["arch"] if fields["arch"] in REGISTRY.builtin else resolved.preset.arch
     return resolved.evaluation(options, Architecture.find(held_out), **fields)
 

@@ -36,7 +36,7 @@ def find_run(name: str, store: Store) -> Model:
     """Find a run by its label, its model's id, a result's id, or the start of either id."""
     if not store.layout.models.is_dir():
         raise InputError(f"'{name}' is not a file, and there is no store at {store.layout.root}.")
-    collection = read_stores(store.layout.root, store.tell)
+    collection = read_stores(store.layout.root, store.log)
     # Given models have no units, and weights that were run in other code have another key.
     runs = {key: m for key, m in collection.models.items() if m.key == digest(m.units)}
     owners = {key: key for key in runs} | {r.id: r.model for r in collection.results}
@@ -98,7 +98,7 @@ def stored_weights(
             weights.members(store)
         except RuntimeError as error:
             raise InputError(
-                f"The weights of {model.label} do not fit {found.origin.typed}: {error}"
+                f"The weights of {model.label} do not fit {found.origin.cli_name}: {error}"
             ) from error
     return weights
 
@@ -121,7 +121,7 @@ def _defense(model: Model, reference: Any, store: Path) -> Method[Defense] | Non
     made = predicting_modules(method.build(), task, model.seed)
     parts = model.prediction.model_dump(exclude={"identity"}, exclude_none=True)
     if {name: type(module).__name__ for name, module in made.items()} != parts:
-        raise InputError(f"{method.origin.typed} is not the defense that trained {model.label}.")
+        raise InputError(f"{method.origin.cli_name} is not the defense that trained {model.label}.")
     return method
 
 
@@ -131,7 +131,7 @@ def _is_as_trained(model: Model, method: Method[Defense] | None) -> bool:
 
 def _training_command(model: Model, store: Store) -> str:
     """Return the command that retrains this model without attacking it."""
-    collection = read_stores(store.layout.root, store.tell)
+    collection = read_stores(store.layout.root, store.log)
     commands = (
         result.command
         for result in sorted(collection.results, key=lambda result: result.attack != CLEAN)

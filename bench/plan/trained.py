@@ -120,8 +120,8 @@ def _evaluation(
     if given and request.split == "val":
         flags.append(SEEN_IN_TRAINING)
     options: dict[str, object] = {
-        "defenses": method.origin.typed,
-        "arch": setup.arch.origin.typed,
+        "defenses": method.origin.cli_name,
+        "arch": setup.arch.origin.cli_name,
         "members": request.members,
         "seeds": setup.seed,
         "epochs": None,  # It is among the settings.

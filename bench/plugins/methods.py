@@ -93,7 +93,7 @@ class Pair(Method[Defense]):
         origin = dataclasses.replace(
             (plugins or both)[-1],
             name="+".join(origin.name for origin in both),
-            typed="+".join(origin.typed for origin in both),
+            cli_name="+".join(origin.cli_name for origin in both),
             inputs=data.origin.inputs | training.origin.inputs,
         )
         if plugins:
@@ -238,7 +238,7 @@ def unique(methods: Sequence[Method[Kind]]) -> list[Method[Kind]]:
         first = origins.setdefault(names.fold(method.name), method.origin)
         if first.source != method.origin.source:
             raise InputError(
-                f"{first.typed} and {method.origin.typed} have the same name. "
+                f"{first.cli_name} and {method.origin.cli_name} have the same name. "
                 "Rename one, or run them one after the other."
             )
     return [method for at, method in enumerate(methods) if method not in methods[:at]]

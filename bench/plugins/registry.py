@@ -23,7 +23,7 @@ from bench.plugins.snapshot import Snapshot, arguments, attributes, take_snapsho
 from reports.records.sealed import digest
 
 
-class Evidence(BaseModel, frozen=True):
+class Observations(BaseModel, frozen=True):
     """The facts that must still hold for a plug-in's stored work to be reused."""
 
     reads: list[Read] = []
@@ -38,7 +38,7 @@ class Origin:
     name: str
     reference: Any
     """A name, an absolute `file.py:name`, or the class or function itself."""
-    typed: str = field(compare=False)
+    cli_name: str = field(compare=False)
     """How to ask for it on the command line."""
     source: str | None = None
     """A plug-in's revision. It is only the snapshot's digest until `revise` has tried it."""
@@ -50,7 +50,7 @@ class Origin:
     """The installed package that it comes from."""
     inputs: frozenset[Read] = field(default=frozenset(), compare=False)
     """The files, and the script's own modules, that a worker must find as they were planned."""
-    evidence: Evidence = field(default=Evidence(), compare=False)
+    evidence: Observations = field(default=Observations(), compare=False)
     redone_because: str = field(default="", compare=False)
 
     @property
@@ -171,7 +171,7 @@ def _given(value: Any) -> Origin:
     origin = Origin(name, value, name, package=installed_package(value))
     file = Path(getattr(inspect.getmodule(value), "__file__", None) or "")
     if file.suffix == ".py" and file.is_file():
-        origin = replace(origin, typed=f"{os.path.relpath(file)}:{name}", file=file.resolve())
+        origin = replace(origin, cli_name=f"{os.path.relpath(file)}:{name}", file=file.resolve())
     if "<locals>" in getattr(value, "__qualname__", ""):
         origin = replace(origin, variant=observed(origin, _made_with(value)).source)
     return observed(origin, value)

@@ -21,7 +21,7 @@ from torch import Tensor
 from bench.devices.seeding import seeded
 from bench.errors import BenchError
 from bench.plugins.reads import ABSENT, ON_DISK, Read, Recorder, earlier_reads
-from bench.plugins.registry import Evidence, Origin, changed_under_way
+from bench.plugins.registry import Observations, Origin, changed_under_way
 from bench.plugins.snapshot import Snapshot
 from reports.records.layout import Layout
 from reports.records.sealed import DamagedFileError, digest, read_sealed, write_sealed
@@ -80,7 +80,7 @@ def _tried(
             unknown.append(f"a short trial of it raised {type(error).__name__}")
     named = [Read.now("file", name) for name in snapshot.files - recorder.written]
     reads = [*recorder.found, *named, *(Read("unknown", text, "") for text in unknown)]
-    evidence = Evidence(reads=_portable(reads, origin, store), trials=sketches)
+    evidence = Observations(reads=_portable(reads, origin, store), trials=sketches)
     return replace(origin, evidence=evidence), recorder.found
 
 
@@ -155,7 +155,7 @@ def observe(
             for read in own - origin.inputs:
                 if (read.kind, read.name) in planned:
                     raise changed_under_way(read.name)
-            for evidence in (origin.evidence, Evidence(reads=_portable(own, origin, store))):
+            for evidence in (origin.evidence, Observations(reads=_portable(own, origin, store))):
                 path = _folder(origin, store) / f"{digest(evidence.model_dump())}.json"
                 if not path.exists():
                     write_sealed(path, evidence)
@@ -180,8 +180,8 @@ def _folder(origin: Origin, store: Path) -> Path:
     return Layout(store).observed / snapshot / str(origin.source)
 
 
-def _stored(origin: Origin, store: Path) -> list[Evidence]:
-    return [read_sealed(path, Evidence) for path in _folder(origin, store).glob("[!.]*.json")]
+def _stored(origin: Origin, store: Path) -> list[Observations]:
+    return [read_sealed(path, Observations) for path in _folder(origin, store).glob("[!.]*.json")]
 
 
 def _stored_reads(origin: Origin, store: Path) -> list[Read]:

@@ -46,7 +46,7 @@ class Estimator:
                 except Exception as error:  # A plug-in may not work on noise.
                     obstacles.setdefault(repr(error), unit)
         for obstacle, unit in obstacles.items():
-            self.store.tell(f"Could not time '{unit.title}' and its like: {obstacle}")
+            self.store.log(f"Could not time '{unit.title}' and its like: {obstacle}")
         return times
 
     def _seconds(self, unit: Unit) -> float:

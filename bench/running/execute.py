@@ -27,7 +27,7 @@ from reports.text import counted
 MAX_WORKERS = 256
 
 
-def choose_launcher(placement: Placement, tell: Callable[[str], None] = print) -> Launcher:
+def choose_launcher(placement: Placement, log: Callable[[str], None] = print) -> Launcher:
     workers = placement.workers
     if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
         raise InputError(f"--workers takes a number from 1 to {MAX_WORKERS}, and not {workers!r}.")
@@ -35,7 +35,7 @@ def choose_launcher(placement: Placement, tell: Callable[[str], None] = print) -
         return Slurm.of(placement)
     if placement.slurm:
         raise InputError("--slurm sets options of cluster jobs, so it needs --launcher slurm.")
-    devices = [find_device(None, tell)] if placement.device is None else _devices(placement.device)
+    devices = [find_device(None, log)] if placement.device is None else _devices(placement.device)
     if workers is None and len(devices) == 1 and devices[0].type == "cuda":
         return SharedGpu(devices[0], placement.compile)
     workers = workers or len(devices)

@@ -68,9 +68,9 @@ class Store:
     Once it has found or locked a unit, `bench clean` frees nothing until it is dropped.
     """
 
-    def __init__(self, root: Path, tell: Callable[[str], None] = lambda message: None) -> None:
+    def __init__(self, root: Path, log: Callable[[str], None] = lambda message: None) -> None:
         self.layout = Layout(root)
-        self.tell = tell
+        self.log = log
         self._damaged: set[Path] = set()
         self._verified: dict[FileState, Header[Any] | None] = {}
         self._sound_archives: set[FileState] = set()
@@ -156,7 +156,7 @@ class Store:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            self.tell(f"Waiting for another process, which is at: {title}")
+            self.log(f"Waiting for another process, which is at: {title}")
             lock.acquire()
         try:
             yield
@@ -166,4 +166,4 @@ class Store:
     def _name_damaged(self, path: Path) -> None:
         if path not in self._damaged:
             self._damaged.add(path)
-            self.tell(f"{path} is damaged and will be made again.")
+            self.log(f"{path} is damaged and will be made again.")

@@ -107,10 +107,10 @@ FREED_BY = dict.fromkeys(CHEAP, "clean") | dict.fromkeys(EXPENSIVE, "clean --wei
 
 
 def free(
-    out: Path, *, weights: bool, dry_run: bool, tell: Callable[[str], None]
+    out: Path, *, weights: bool, dry_run: bool, log: Callable[[str], None]
 ) -> list[StoredFile]:
     """Remove what is stale or cheap to make again, and never a record."""
-    layout = read_stores(out, tell).stores[0]
+    layout = read_stores(out, log).stores[0]
     with alone_in(layout) as alone:
         if not alone and not dry_run:
             raise BenchError(f"Another command is at work in {out}, so nothing was freed.")

@@ -28,12 +28,12 @@ def refusing_unusable() -> Iterator[None]:
         raise InputError(str(error)) from error
 
 
-def read_stores(out: Stores, tell: Callable[[str], None] = warnings.warn) -> Collection:
+def read_stores(out: Stores, log: Callable[[str], None] = warnings.warn) -> Collection:
     roots = [out] if isinstance(out, str | Path) else out
     with refusing_unusable():
         collection = Collection.load([Path(root).expanduser() for root in roots])
     for path in collection.damaged:
-        tell(f"{path} is damaged and was left out. The command that made it makes it again.")
+        log(f"{path} is damaged and was left out. The command that made it makes it again.")
     return collection
 
 
@@ -94,7 +94,7 @@ def write_chosen(
     out: Stores,
     selection: "Selection",
     to: str | Path | None,
-    tell: Callable[[str], None] = warnings.warn,
+    log: Callable[[str], None] = warnings.warn,
     rename: Mapping[str, str] | None = None,
 ) -> Path:
     from reports.analysis.selection import SelectionError
@@ -104,10 +104,10 @@ def write_chosen(
         raise InputError(f"--rename takes OLD=NEW, and {old} has no new name.")
     if selection and to is None:
         raise InputError("Give a folder with --to, so that the store's own report stays whole.")
-    collection = read_stores(out, tell)
+    collection = read_stores(out, log)
     folder = collection.stores[0].report if to is None else Path(to).expanduser()
     try:
-        return write_report(collection, folder, tell, selection, rename)
+        return write_report(collection, folder, log, selection, rename)
     except SelectionError as error:
         raise InputError(str(error)) from error
     except (NotADirectoryError, FileExistsError) as error:

@@ -120,7 +120,7 @@ class PrecomputeUnit(Unit):
                 except torch.OutOfMemoryError:
                     if not (size := size // 2):
                         raise
-                    context.store.tell(f"Out of device memory: going on with batches of {size}.")
+                    context.store.log(f"Out of device memory: going on with batches of {size}.")
                     continue
                 done += len(x)
                 context.advance(done / len(known))

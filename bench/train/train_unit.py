@@ -276,7 +276,7 @@ class TrainUnit(Unit):
             info = saved[0].info
             trainer.restore(saved[1])
         ours = self.setup.arch.origin.builtin and self.defense.origin.builtin
-        speed_up(trainer, context.compile, ours=ours, log=store.tell)
+        speed_up(trainer, context.compile, ours=ours, log=store.log)
 
         loaded: dict[str, Tensor] = {}
         checkpoint_due = context.checkpoint_timer()

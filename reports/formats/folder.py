@@ -34,17 +34,17 @@ class ReportFolder:
         """A file whose name decides its content. It is made once, and not held in memory."""
         self.pictures[name] = make
 
-    def save(self, tell: Callable[[str], None]) -> Path:
+    def save(self, log: Callable[[str], None]) -> Path:
         """Write the files, and return the folder that holds them."""
         if not (self.root / MANIFEST).exists() and (theirs := self._in_the_way()):
-            tell(f"{self.root / theirs[0]} is not from a report, so the report has its own folder.")
+            log(f"{self.root / theirs[0]} is not from a report, so the report has its own folder.")
             self.root /= OWN_FOLDER
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / ".lock"):
             self.earlier = self._manifest()  # Another command may have saved its own meanwhile.
             for name in self._in_the_way():
                 kept = _keep_as_theirs(self.root / name)
-                tell(f"{name} was not as the last report left it, so it is kept as {kept}.")
+                log(f"{name} was not as the last report left it, so it is kept as {kept}.")
             self._replace_files()
         return self.root
 

@@ -12,6 +12,8 @@ from tests.golden import observe
 RELEASE = json.loads((observe.HERE / "release.json").read_bytes())
 REMOVED = {"Attack.dear"}
 """Each has its upgrade step in the changelog."""
+UNDOCUMENTED = {("Problem.model.member_logits", "draws")}
+"""Parameters that the manual never showed, and that are gone."""
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +48,8 @@ def test_a_released_call_still_binds(name):
     if released is None:
         return
     by_name = {parameter["name"]: parameter for parameter in now}
-    for position, old in enumerate(released):
+    shown = [old for old in released if (name, old["name"]) not in UNDOCUMENTED]
+    for position, old in enumerate(shown):
         new = by_name.pop(old["name"])
         assert new["kind"] in (old["kind"], "POSITIONAL_OR_KEYWORD")
         if old["kind"] != "KEYWORD_ONLY":

@@ -56,9 +56,9 @@ class Toy(Unit):
                 raise OSError(errno.ENOSPC, "No space left on device", "some file")
             case "talks":
                 print("not an event")
-                store.tell("a word from the unit")
+                store.log("a word from the unit")
             case "hangs":
-                store.tell(f"hanging in {os.getpid()}")
+                store.log(f"hanging in {os.getpid()}")
                 time.sleep(600)
         self.path(store).parent.mkdir(parents=True, exist_ok=True)
         self.path(store).write_text(f"{torch.get_num_threads()} threads")

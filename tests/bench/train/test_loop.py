@@ -75,7 +75,7 @@ def test_the_optional_fast_paths_follow_the_plain_one(speed, tmp_path):
         pytest.skip("needs a C++ compiler")
     losses = []
     for name, compile, settings in [("plain", False, {}), ("fast", *speed.values())]:
-        store = Store(tmp_path / name, tell=pytest.fail)  # Falling back would be told.
+        store = Store(tmp_path / name, log=pytest.fail)  # Falling back would be told.
         units = train_units(members=1, settings={"train.optimizer": "sgd"} | settings)
         complete(units, store, compile=compile)
         losses.append(units[0].header(store).info.losses)
