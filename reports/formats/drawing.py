@@ -71,7 +71,7 @@ def pdf(figure: Figure, keywords: str = "") -> bytes:
             x, side = (left + 0.05, "left") if figure.has_letters else (left + width / 2, "center")
             x += 0.12 * figure.has_small_panels  # Over the axes, which their labels push right.
             at = x / size[0], top / size[1]
-            canvas.text(*at, "\n".join(name), ha=side, va="bottom", size=SMALL)
+            canvas.text(*at, "\n".join(name), ha=side, va="bottom", size=SMALL, linespacing=1)
         output = io.BytesIO()
         metadata = {"CreationDate": None, "Subject": figure.paper_caption, "Keywords": keywords}
         canvas.savefig(output, format="pdf", metadata=metadata, dpi=300)

@@ -57,6 +57,7 @@ PREAMBLE = r"""% Compile with: pdflatex main; bibtex main; pdflatex main; pdflat
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{5pt}
 \setlength{\emergencystretch}{3em}
+\clubpenalty=10000 \widowpenalty=10000
 \raggedbottom
 """
 

@@ -16,7 +16,7 @@ from reports.sections.cells import (
 )
 from reports.text import assignments, counted
 
-MOST_ROWS = 16
+MOST_ROWS = 24
 
 
 @cache
