@@ -117,8 +117,9 @@ class Recorder:
             if package in self.packages or is_users_module(module):
                 callers.append((code.co_qualname, code.co_firstlineno))
             elif not callers:
-                importing = code.co_filename.startswith("<frozen importlib")
-                through.add("import" if importing else package)
+                through.add("import" if "<frozen importlib" in code.co_filename else package)
+                if module.startswith(("torch._dynamo", "torch._inductor")):
+                    through.add("compiler")
             frame = frame.f_back
         return tuple(callers), through
 
@@ -146,7 +147,9 @@ def _note(kind: Kind | Literal["written", "code"], name: object) -> None:
         recorder, name = _recorders[-1], os.fsdecode(name)
         callers, through = recorder.callers()
         # A library's own housekeeping: its import, a download to its cache, torch's settings.
-        housekeeping = {"huggingface_hub", "linecache", *(["import"] if kind != "code" else [])}
+        housekeeping = {"huggingface_hub", "linecache", "compiler"}
+        if kind != "code":
+            housekeeping.add("import")
         if kind not in ("file", "written", "code") and name != UNOBSERVABLE["os.fork"]:
             housekeeping.add("torch")
         if not callers or through & housekeeping:
@@ -204,7 +207,9 @@ def _listen(stack: ExitStack) -> None:
             _note(kind, ALL_VARIABLES if position is None else values[position])
             return original(*given, **named)
 
-        replace(owner, name, wrapper)
+        # A class stays one, for a module that imports it meanwhile and uses it in annotations.
+        as_class = type(name, (), {"__new__": lambda _, *given, **named: wrapper(*given, **named)})
+        replace(owner, name, as_class if isinstance(original, type) else wrapper)
 
     _install_audit_hook()
     noting(type(os.environ), "__getitem__", "variable", 1)
@@ -280,8 +285,9 @@ def importing(work: Callable[[], Result]) -> Result:
         with _unobserved():
             new = [name for name in sys.modules.keys() - before if is_users_module(name)]
             for name in new:
-                if file := vars(sys.modules[name]).get("__file__"):
-                    _imported.setdefault(name, _Imported({Read.now("file", file), *recorder.found}))
+                file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+                own = {Read.now("file", file)} if file else set()
+                _imported.setdefault(name, _Imported(own | recorder.found))
             for name in _imported.keys() & sys.modules.keys():
                 # A package gains an attribute with each of its modules.
                 if any(f"{each}.".startswith(f"{name}.") for each in new):
@@ -297,8 +303,10 @@ def forget_changed_modules() -> None:
     reads = {read for each in _imported.values() for read in each.reads if read.kind != "module"}
     if _imported.keys() <= sys.modules.keys() and all(read.holds() for read in reads):
         return
-    for name in _imported:
-        if (file := getattr(sys.modules.pop(name, None), "__file__", "")).endswith(".py"):
+    for name in _imported.keys() & sys.modules.keys():
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+        if not file.endswith((".so", ".pyd")):  # Compiled code cannot be loaded twice.
+            del sys.modules[name]
             with suppress(OSError):  # Python's bytecode cache misses an edit within a second.
                 Path(cache_from_source(file)).unlink()
     _imported.clear()

@@ -12,7 +12,6 @@ import logging
 import os
 import re
 import sys
-import threading
 import weakref
 import zipfile
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from functools import cache, cached_property
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path, PurePath
+from threading import Lock, RLock
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -34,11 +34,9 @@ from reports.records.sealed import digest
 
 # As for built-in methods, their versions are recorded with a result and do not decide it.
 FOUNDATIONS = ("torch", "numpy")
-# These decide no result, or are observed when they are read. A graph's module holds its code.
-IGNORED = (
-    *(logging.Logger, torch.device, torch.fx.Graph),
-    *map(type, (os.environ, threading.Lock(), threading.RLock())),
-)
+# These decide no result, or are observed when they are read.
+IGNORED = logging.Logger, torch.device, *map(type, (os.environ, Lock(), RLock()))
+GRAPH_RECORDS = ("_graph", "meta", "range_constraints")
 
 
 @dataclass
@@ -132,6 +130,11 @@ def _state(value: Any) -> object:
     if isinstance(value, nn.Module):
         # Hooks are filed under serial numbers, and each release of torch adds empty tables.
         own = {k: v for k, v in vars(value).items() if not (isinstance(v, dict | set) and not v)}
+        if "dynamo_ctx" in own:  # torch.compile wraps a module in the compiler's own state.
+            own = {k: v for k, v in own.items() if k == "_modules" or "_hooks" in k}
+        if isinstance(value, torch.fx.GraphModule):  # Its code stands for its graph.
+            own = {k: v for k, v in own.items() if k not in GRAPH_RECORDS}
+            own["_modules"] = {k: v for k, v in value._modules.items() if k != "_guards_fn"}
         hooks = {k: [*v.values()] for k, v in own.items() if "_hooks" in k and isinstance(v, dict)}
         return [type(value), own | hooks]
     if isinstance(value, Enum):

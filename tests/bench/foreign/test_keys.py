@@ -41,10 +41,16 @@ def quantised(net):
     return torch.ao.quantization.quantize_dynamic(net, {nn.Linear})
 
 
-@pytest.mark.parametrize("hide", [frozen, in_a_closure, in_numpy, quantised])
-def test_weights_that_no_state_dict_shows_decide_the_key(tmp_path, hide):
-    first, again, other = (weights(hide(network(seed)), tmp_path).key for seed in (0, 0, 1))
-    assert first == again != other
+def exported(net):
+    batch = {0: torch.export.Dim.AUTO}
+    return torch.export.export(net, (torch.rand(3, 1, 8, 8),), dynamic_shapes=[batch]).module()
+
+
+@pytest.mark.parametrize("hide", [frozen, in_a_closure, in_numpy, quantised, exported])
+def test_weights_in_any_form_decide_the_key_and_can_be_checked(tmp_path, hide):
+    first, again, other = (weights(hide(network(seed)), tmp_path) for seed in (0, 0, 1))
+    assert first.key == again.key != other.key
+    assert not first.origin.evidence.reads
 
 
 def test_a_constant_and_an_activation_decide_the_key(tmp_path):
