@@ -31,6 +31,9 @@ Result = TypeVar("Result")
 ON_DISK = ("file", "path", "folder")
 ABSENT = "absent"
 ALL_VARIABLES = "="
+# These read for their own caches. A downloaded file is observed when it is opened.
+HOUSEKEEPING = ("huggingface_hub.", "linecache.", "torch._dynamo.", "torch._inductor.")
+IMPORT_SYSTEM = ("importlib._bootstrap", "_frozen_importlib", "zipimport.")
 UNOBSERVABLE = {
     **dict.fromkeys(["subprocess.Popen", "os.system"], "it runs another program"),
     "os.fork": "it starts another process",
@@ -93,6 +96,7 @@ class Recorder:
     """Each with the user's functions that led to it, the innermost first."""
     written: set[str] = field(default_factory=set)
     imports: set[tuple[str, tuple[Caller, ...]]] = field(default_factory=set)
+    _foreign: dict[str, bool] = field(default_factory=dict)
 
     def run(self, work: Callable[[], Result]) -> Result:
         with ExitStack() as stack:
@@ -106,22 +110,23 @@ class Recorder:
     def found(self) -> set[Read]:
         return {read for read, _ in self.reads}
 
-    def callers(self) -> tuple[tuple[Caller, ...], set[str]]:
-        """Return the user's functions on the stack, and the packages that the innermost called."""
+    def is_foreign(self, package: str) -> bool:
+        if package not in self._foreign:
+            self._foreign[package] = package in self.packages or is_users_module(package)
+        return self._foreign[package]
+
+    def callers(self, ignored: tuple[str, ...] = ()) -> tuple[Caller, ...]:
+        """List the user's functions on the stack; none if an `ignored` module acts for them."""
         callers: list[Caller] = []
-        through = set()
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code is not Recorder.run.__code__:
-            code, module = frame.f_code, frame.f_globals.get("__name__") or "unnamed"
-            package = module.partition(".")[0]
-            if package in self.packages or is_users_module(module):
-                callers.append((code.co_qualname, code.co_firstlineno))
-            elif not callers:
-                through.add("import" if "<frozen importlib" in code.co_filename else package)
-                if module.startswith(("torch._dynamo", "torch._inductor")):
-                    through.add("compiler")
+            module = frame.f_globals.get("__name__") or "unnamed"
+            if self.is_foreign(module.partition(".")[0]):
+                callers.append((frame.f_code.co_filename, frame.f_code.co_firstlineno))
+            elif not callers and f"{module}.".startswith(ignored):
+                return ()
             frame = frame.f_back
-        return tuple(callers), through
+        return tuple(callers)
 
 
 _recorders: list[Recorder] = []
@@ -145,14 +150,10 @@ def _note(kind: Kind | Literal["written", "code"], name: object) -> None:
         return  # It is a file that is already open.
     with _unobserved():
         recorder, name = _recorders[-1], os.fsdecode(name)
-        callers, through = recorder.callers()
-        # A library's own housekeeping: its import, a download to its cache, torch's settings.
-        housekeeping = {"huggingface_hub", "linecache", "compiler"}
-        if kind != "code":
-            housekeeping.add("import")
+        ignored = HOUSEKEEPING if kind == "code" else (*HOUSEKEEPING, *IMPORT_SYSTEM)
         if kind not in ("file", "written", "code") and name != UNOBSERVABLE["os.fork"]:
-            housekeeping.add("torch")
-        if not callers or through & housekeeping:
+            ignored += ("torch.",)  # Its settings differ between a login node and a job.
+        if not (callers := recorder.callers(ignored)):
             return
         if kind == "written":
             recorder.written.add(name)
@@ -245,9 +246,12 @@ def _observe_import(
     if not _recorders or getattr(_thread, "busy", False):
         return work()
     recorder = _recorders[-1]
-    callers, through = recorder.callers()
-    if not callers or through - {"bench", "importlib"}:
+    frame = sys._getframe(2)
+    if frame.f_globals is vars(importlib) and frame.f_back:
+        frame = frame.f_back
+    if not recorder.is_foreign((frame.f_globals.get("__name__") or "unnamed").partition(".")[0]):
         return work()  # A library imports for itself.
+    callers = recorder.callers()
     name = resolve_name(name, importer.get("__package__"))
     if (asked := (f"{name} {taken}", callers)) in recorder.imports:
         return work()

@@ -47,7 +47,7 @@ class Snapshot:
     modules: set[str] = field(default_factory=set)
     """The user's modules that it reaches."""
     functions: set[tuple[str, int]] = field(default_factory=set)
-    """The user's functions that it reaches, by name and first line."""
+    """The user's functions that it reaches, by file and first line."""
     files: set[str] = field(default_factory=set)
     """The files that its texts name. A compiled library may open these unseen."""
     obstacles: set[str] = field(default_factory=set)
@@ -97,7 +97,7 @@ class _Walk:
         if isinstance(value, ModuleType | type | FunctionType):
             return describe(self._definition(value))
         if isinstance(value, CodeType):
-            self.found.functions.add((value.co_qualname, value.co_firstlineno))
+            self.found.functions.add((value.co_filename, value.co_firstlineno))
             names = value.co_names, value.co_varnames, value.co_freevars, value.co_argcount
             return describe([value.co_code, value.co_exceptiontable, names, value.co_consts])
         return describe(_state(value))

@@ -129,14 +129,6 @@ def test_what_a_defense_reads_in_a_middle_epoch(done, read):
     check_reuse(done, late_defense(read), write_setting)
 
 
-def test_what_a_defense_reads_in_a_worker():
-    measure = late_defense(READS["variable"])
-    write_setting(0)
-    before = outcome(measure("runs", workers=2))
-    write_setting(1)
-    assert before != outcome(measure("runs")) == outcome(measure("empty"))
-
-
 def test_a_late_step_of_an_attack_reruns_the_attack_alone(done):
     Path("late.py").write_text(
         f"{HEAD}class Late(bench.Attack):\n def run(self, p):\n"
@@ -202,10 +194,11 @@ def test_seeds_of_other_settings_are_not_averaged_and_the_old_work_is_kept(done)
 def test_the_gate_sees_the_result_of_the_new_setting(cli):
     measure = late_defense(READS["variable"])
     write_setting(0)
-    measure("runs", epochs=2)
+    measure("runs", epochs=2, seeds=[0, 1])
     cli("check base.json --update")
+    cli("check base.json")
     write_setting(1)
-    measure("runs", epochs=2)
+    measure("runs", epochs=2, seeds=0)  # The other seed's stale result must not hide the fall.
     cli("check base.json", code=1)
 
 
@@ -454,8 +447,12 @@ class Stepping(bench.Attack):
         return (problem.x + self.share * problem.eps * x.grad.sign()).clamp(0, 1)
 
 
-def test_an_attacks_arguments_reach_a_worker():
-    frame = run("runs", attack=[Stepping(1.0), "fgsm"], workers=2, **SMALL)
+def test_a_worker_gets_an_attacks_arguments_and_records_what_a_defense_reads():
+    measure = late_defense(READS["variable"])
+    write_setting(0)
+    frame = measure("runs", attack=[Stepping(1.0), "fgsm"], workers=2)
+    write_setting(1)
+    assert outcome(frame)[:1] != outcome(measure("runs")) == outcome(measure("empty"))
     assert row(frame, "Stepping").accuracy == row(frame, "fgsm").accuracy
     assert row(frame, "Stepping").accuracy < row(frame, "clean").accuracy
 
