@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -81,6 +82,31 @@ def test_a_backward_pass_of_the_users_own_decides_the_key(tmp_path):
         return Calling(lambda net, x: net(Round.apply(x)))
 
     first, again, other = (weights(rounding(slope), tmp_path).key for slope in (1, 1, -1))
+    assert first == again != other
+
+
+def with_a_backward_pre_hook(slope):
+    net = network()
+    net[2].register_full_backward_pre_hook(lambda _, gradients: (slope * gradients[0],))
+    return net
+
+
+def with_a_tensor_hook(slope):
+    def forward(net, x):
+        if x.requires_grad:
+            x.register_hook(partial(torch.mul, other=slope))
+        return net(x)
+
+    return Calling(forward)
+
+
+def with_a_detour(slope):
+    return Calling(lambda net, x: net(x.detach() + slope * (x - x.detach())))
+
+
+@pytest.mark.parametrize("make", [with_a_backward_pre_hook, with_a_tensor_hook, with_a_detour])
+def test_a_change_to_the_gradient_alone_decides_the_key(tmp_path, make):
+    first, again, other = (weights(make(slope), tmp_path).key for slope in (1, 1, -1))
     assert first == again != other
 
 
