@@ -8,8 +8,8 @@ from reports.analysis.grouping import Scope, scopes_of
 from reports.formats.terminal import print_grid, print_notes, say
 from reports.records.collection import Collection
 from reports.sections.accuracy import accuracy_table, distance_table
-from reports.sections.profiles import headline_table
 from reports.sections.ranking import ranking_tables
+from reports.sections.threats import threats_table
 from reports.sections.warnings import sightings
 from reports.text import one_line
 
@@ -21,7 +21,7 @@ def print_summary(collection: Collection, console: Console) -> None:
         tables = [accuracy_table(scope), *ranking_tables(scope, brief=True)]
         if any(condition.first.distances for condition in scope.conditions):
             tables.insert(1, distance_table(scope))
-        if (others := headline_table(scope)).rows:
+        if (others := threats_table(scope)).rows:
             tables.append(others)
         for table in tables:
             print_grid(table, console)

@@ -11,8 +11,8 @@ from reports.analysis.grouping import scopes_of
 from reports.build import write_report
 from reports.formats.terminal import print_table
 from reports.model.table import Table
-from reports.sections.profiles import headline_table
 from reports.sections.studies.study_sections import study_sections
+from reports.sections.threats import threats_table
 from reports.summary import print_summary, print_warnings
 
 
@@ -37,7 +37,7 @@ def answer(
                     if isinstance(item, Table) and item.name in section.bundle:
                         print_table(item, reporter.console)
             scopes = scopes_of(outcome.records)
-            for table in (table for table in map(headline_table, scopes) if table.rows):
+            for table in (table for table in map(threats_table, scopes) if table.rows):
                 print_table(table, reporter.console)
             print_warnings(scopes, reporter.console)
         else:

@@ -33,7 +33,7 @@ class Location:
 
 def locate(source: DataSource) -> Location:
     """Find the dataset. A name wins over a path that is spelt the same, unless that has ./."""
-    root = _data_folder(source)
+    root = data_folder(source)
     saved = {path.stem: path for path in sorted(root.glob("*.[nN][pP][zZ]"))}
     if name := names.find(source.dataset, catalogue()):
         return Location(name, root, saved.get(names.find(name, saved) or ""))
@@ -94,7 +94,7 @@ def with_ten_as_zero(contents: Contents) -> Contents:
     return replace(contents, y_train=y_train, y_test=y_test, class_names=numbered(10))
 
 
-def _data_folder(source: DataSource) -> Path:
+def data_folder(source: DataSource) -> Path:
     given = source.data_dir or os.environ.get("BENCH_DATA_DIR")
     root = Path(given or platformdirs.user_cache_dir("fdt-bench")).expanduser().absolute()
     if root.is_file():

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 from weakref import WeakKeyDictionary
@@ -122,8 +122,13 @@ class ChunkedUnit(Unit):
         return self.spec.weights.needs
 
     @property
-    def versions(self) -> dict[str, int]:
+    def versions(self) -> Mapping[str, int | str]:
         return {"harness": HARNESS_VERSION, self.name: self.version}
+
+    @property
+    def copies(self) -> int:
+        """How many places of a batch one image can fill."""
+        return 1
 
     @abstractmethod
     def begin(self, work: Work) -> Columns:
@@ -136,6 +141,10 @@ class ChunkedUnit(Unit):
     def passes(self) -> tuple[float, float]:
         """Count an image's passes through a member, without a gradient and with, for a dry run."""
         return self.spec.members, 0
+
+    def seconds_beside_passes(self, device: torch.device) -> float:
+        """Time an image's other work, for a dry run."""
+        return 0.0
 
     def images(self) -> AttackedImages:
         indices, pixels, labels, sampling = load(self.spec.source).attacked(self.count)
@@ -174,15 +183,16 @@ class ChunkedUnit(Unit):
             work.chunk_size = self.images_at_once(work, sample)
             total = max(1, int(columns["eligible"].sum()))
             saved_at = work.notes.seconds
-            while len(rows := columns["waiting"].nonzero().flatten()[: work.chunk_size]):
+            while len(waiting := columns["waiting"].nonzero().flatten()):
+                rows = waiting[: max(1, work.chunk_size // self.copies)]
                 started = time.perf_counter()
                 try:
                     with seeded(derive_seed(self.spec.seed, "chunk", int(rows[0])), device):
                         self.do_chunk(work, rows, columns)
                 except torch.OutOfMemoryError:
-                    if len(rows) == 1:
+                    size = work.chunk_size = min(work.chunk_size, len(rows) * self.copies) // 2
+                    if not size:
                         raise
-                    size = work.chunk_size = len(rows) // 2
                     store.log(f"Out of device memory: going on with {size} images at a time.")
                     continue
                 columns["waiting"][rows] = False

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from bench.measure.accuracy import Accuracy
+from bench.measure.certify import Certification
 from bench.measure.contract import Measurement
+from bench.measure.corruptions import CorruptionScoring
+from bench.measure.fourier import FourierMapping
 from bench.measure.probe import Probing
 from bench.measure.protocol import Protocol
 from bench.measure.spec import EnsembleSpec
@@ -14,7 +17,14 @@ from bench.store.cache import Store
 from bench.store.units import Unit, in_order
 from reports.records.collection import Collection
 
-MEASUREMENTS: list[type[Measurement]] = [Probing, Accuracy, MemberTransfer]
+MEASUREMENTS: list[type[Measurement]] = [
+    Probing,
+    Accuracy,
+    MemberTransfer,
+    CorruptionScoring,
+    FourierMapping,
+    Certification,
+]
 
 
 @dataclass(frozen=True)

@@ -91,15 +91,20 @@ class Scorer:
         return {name: torch.cat([part[name] for part in parts]).cpu() for name in parts[0]}
 
     @torch.no_grad()
+    def query(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Ask once for the ensemble's N classes, and the members' M×N."""
+        logits = self.plain.member_logits(x)
+        if not logits.isfinite().all():
+            raise BenchError("the model gave NaN or infinite logits, which cannot be scored")
+        return self.plain.combiner(logits).argmax(-1), logits.argmax(-1)
+
     def _score(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
         queries = SCORING_QUERIES if self.randomised else 1
         answers, hits = [], []
         for _ in range(queries):
-            logits = self.plain.member_logits(x)
-            if not logits.isfinite().all():
-                raise BenchError("the model gave NaN or infinite logits, which cannot be scored")
-            answers.append(self.plain.combiner(logits).argmax(-1))
-            hits.append(logits.argmax(-1) == y)
+            decision, of_members = self.query(x)
+            answers.append(decision)
+            hits.append(of_members == y)
         decisions = torch.stack(answers)
         right = decisions == y
         counts = F.one_hot(decisions, self.plain.classes).sum(0)

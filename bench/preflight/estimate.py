@@ -66,7 +66,8 @@ class Estimator:
                 passes = self._once(type(unit).passes, unit, work, spec.members, spec.classes)
                 network = (spec.arch, spec.facts.shape) if spec.weights.needs else spec.weights.key
                 rates = self._once(self._passing, unit, network, unit.count)
-                return float(unit.count * (passes[0] * rates[0] + passes[1] * rates[1]))
+                other = self._once(self._beside_passes, unit, work, spec.facts.shape)
+                return float(unit.count * (passes[0] * rates[0] + passes[1] * rates[1] + other))
         raise NotImplementedError(type(unit).__name__)
 
     def _once(self, measure: Callable[[Any], Any], unit: Unit, *alike: Hashable) -> Any:
@@ -116,6 +117,9 @@ class Estimator:
 
         full = min(batch_size(self.device, x.shape), len(x))
         return self._per_image(compute_on, full), compute_on(1)().detach()
+
+    def _beside_passes(self, unit: ChunkedUnit) -> float:
+        return unit.seconds_beside_passes(self.device)
 
     def _passing(self, unit: ChunkedUnit) -> list[float]:
         """The seconds of an image in one member, without a gradient and with."""

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -77,7 +77,7 @@ class Unit(ABC):
         """Return all that decides the unit's output, as JSON data."""
 
     @property
-    def versions(self) -> dict[str, int]:
+    def versions(self) -> Mapping[str, int | str]:
         """The versions of the code that it runs. Results of different ones are never averaged."""
         return {}
 

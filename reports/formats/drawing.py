@@ -253,8 +253,12 @@ def _heat_map(axes: Axes, heat: HeatMap) -> None:
     axes.invert_yaxis()
     axes.set_xlabel(_printable(heat.x_label), size=SMALL)
     axes.set_ylabel(_printable(heat.y_label), size=SMALL)
-    axes.set_xticks(range(1, columns + 1, math.ceil(columns / 8)))
-    axes.set_yticks(range(1, rows + 1, math.ceil(rows / 8)))
+    numbered = [(place, str(place + 1)) for place in range(0, rows, math.ceil(rows / 8))]
+    for axis, ticks in (
+        (axes.xaxis, heat.x_ticks or numbered),
+        (axes.yaxis, heat.y_ticks or numbered),
+    ):
+        axis.set_ticks([place + 1 for place, _ in ticks], [label for _, label in ticks])
     _bare(axes)
     if columns > MOST_ANNOTATED:
         axes.figure.colorbar(mesh, cax=axes.inset_axes((1.04, 0, 0.05, 1))).ax.tick_params(

@@ -87,6 +87,9 @@ class HeatMap:
     footnotes: tuple[Footnote, ...] = ()
     about: About = ALWAYS
     evidence: Evidence | None = None
+    x_ticks: Sequence[tuple[int, str]] = ()
+    y_ticks: Sequence[tuple[int, str]] = ()
+    """Labels for some columns and rows, counted from 0. Without them, all are numbered from 1."""
 
 
 @dataclass(frozen=True)

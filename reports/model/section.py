@@ -7,6 +7,7 @@ from reports.model.figure import Figure
 from reports.model.table import Table
 
 BEST, TRUST, PAPER = "Which is best?", "Can I trust it?", "For your paper"
+THREATS = "Threats"
 
 
 @dataclass(frozen=True)

@@ -134,25 +134,31 @@ function plotView(plot, width) {
 function heatMapView(heat) {
   const size = heat.values.length;
   const side = 120 / size;
+  const colour = (value) => `color-mix(in oklab, #fde838 ${value}%, #00224e)`;
+  const numbered = heat.values.map((_, i) => [i, i + 1]).filter(([i]) => i % Math.ceil(size / 8) === 0);
+  const place = (row, column) => (heat.x_ticks ? "" : `${heat.y_label} ${row + 1}, ${heat.x_label.toLowerCase()} ${column + 1}: `);
   const cell = (value, row, column) => [
     make(
       "svg:rect",
-      { x: 28 + column * side, y: row * side, width: side, height: side, fill: `color-mix(in oklab, #fde838 ${value}%, #00224e)` },
-      make("svg:title", {}, `${heat.y_label} ${row + 1}, ${heat.x_label.toLowerCase()} ${column + 1}: ${value.toFixed(1)}`),
+      { x: 28 + column * side, y: row * side, width: side, height: side, fill: colour(value), "shape-rendering": "crispEdges" },
+      make("svg:title", {}, place(row, column) + value.toFixed(1)),
     ),
     size <= 6 && make("svg:text", { x: 28 + (column + 0.5) * side, y: (row + 0.5) * side + 4, style: `fill:${value > 55 ? "#000" : "#fff"}` }, value.toFixed(size < 5 ? 1 : 0)),
   ];
-  const number = (_, i) =>
-    i % Math.ceil(size / 8) === 0 && [
-      make("svg:text", { x: 28 + (i + 0.5) * side, y: 132 }, i + 1),
-      make("svg:text", { x: 21, y: (i + 0.5) * side + 4 }, i + 1),
-    ];
+  // Cells that are too small for their numbers get a scale of colours.
+  const scale = size > 6 && [
+    Array.from({ length: 20 }, (_, i) => make("svg:rect", { x: 48 + 4 * i, y: 153, width: 4.2, height: 6, fill: colour(5 * i + 2.5) })),
+    make("svg:text", { x: 40, y: 160 }, 0),
+    make("svg:text", { x: 140, y: 160 }, 100),
+  ];
   const picture = make(
     "svg:svg",
-    { viewBox: "0 0 150 150", "text-anchor": "middle", role: "img", "aria-label": heat.title },
+    { viewBox: `0 0 150 ${scale ? 164 : 150}`, "text-anchor": "middle", role: "img", "aria-label": heat.title },
     heat.values.map((line, row) => line.map((value, column) => cell(value, row, column))),
     make("svg:rect", { class: "axis", x: 28, width: 120, height: 120 }),
-    heat.values.map(number),
+    (heat.x_ticks ?? numbered).map(([i, label]) => make("svg:text", { x: 28 + (i + 0.5) * side, y: 132 }, label)),
+    (heat.y_ticks ?? numbered).map(([i, label]) => make("svg:text", { x: 26, y: Math.max(8, (i + 0.5) * side + 4), "text-anchor": "end" }, label)),
+    scale,
     make("svg:text", { x: 88, y: 146 }, heat.x_label),
     make("svg:text", { transform: "translate(9 60) rotate(-90)" }, heat.y_label),
   );

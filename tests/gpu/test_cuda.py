@@ -87,6 +87,20 @@ def test_members_side_by_side_train_as_one_at_a_time(tmp_path, monkeypatch):
     assert (alone.accuracy - shared.accuracy).abs().max() < 0.05
 
 
+@pytest.mark.parametrize("name", ["corruptions", "fourier", "certify"])
+def test_other_threats_give_what_they_give_on_a_cpu(tmp_path, name):
+    if name == "corruptions":
+        pytest.importorskip("imagecorruptions")
+    run(tmp_path, attack="clean", members=1)
+    model = bench.load_ensemble("vanilla", out=tmp_path)
+    options = {"dataset": "digits", "preset": "smoke", "attack": name, "images": 3}
+    cpu, gpu = (
+        bench.evaluate(model, device=device, out=tmp_path / device, **options)
+        for device in ("cpu", "cuda")
+    )
+    assert list(gpu.accuracy) == pytest.approx(list(cpu.accuracy), abs=0.01)
+
+
 def test_every_attack_finds_what_it_finds_on_a_cpu(tmp_path):
     run(tmp_path, attack="clean")
     torch.save(bench.load_ensemble("vanilla", out=tmp_path).state_dict(), tmp_path / "model.pt")

@@ -111,7 +111,7 @@ def test_a_listed_measurement_is_estimated_stored_repeated_shown_and_gated(
     assert command(*repeat, "--dry-run") == 0
     assert "not estimated" not in capsys.readouterr().out
     assert command(*repeat) == 0
-    assert "other threats" in capsys.readouterr().out
+    assert "under each threat" in capsys.readouterr().out
     assert row(bench.results(again), "shift").id == shifted.id
     assert f"{100 * shifted.accuracy:.1f}" in (again / "report/threats-digits.tex").read_text()
 
