@@ -215,7 +215,7 @@ def _official_files(folder: Path) -> tuple[dict[str, NDArray[Any]], str]:
 
 @lru_cache(len(OFFICIAL))
 def _read(files: tuple[tuple[Path, int, int, int], ...]) -> tuple[dict[str, NDArray[Any]], str]:
-    arrays, rows = {}, SEVERITIES * TEST_IMAGES
+    arrays, rows = dict[str, NDArray[Any]](), SEVERITIES * TEST_IMAGES
     for path, *_ in files:
         try:
             array = arrays[path.stem] = np.lib.format.open_memmap(path, "r")
@@ -224,7 +224,7 @@ def _read(files: tuple[tuple[Path, int, int, int], ...]) -> tuple[dict[str, NDAr
         if path.stem == "labels":
             if array.shape != (rows,) or array.dtype.kind not in "iu":
                 raise InputError(f"{path} must hold {rows:,} whole numbers.")
-        elif (array.shape, array.dtype) != ((rows, 32, 32, 3), np.uint8):
+        elif array.shape != (rows, 32, 32, 3) or array.dtype != np.uint8:
             raise InputError(f"{path} must hold {rows:,}×32×32×3 bytes.")
     hashes = [hashlib.sha256(np.ascontiguousarray(a).data).hexdigest() for a in arrays.values()]
     return arrays, digest(hashes)

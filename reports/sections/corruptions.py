@@ -36,7 +36,7 @@ class CorruptionScores(Profile):
     @property
     def percent(self) -> NDArray[np.float64]:
         """Corruptions down, and severities across."""
-        return 100 * np.array(list(self.right.values())) / self.images
+        return np.array(list(self.right.values()), np.float64) * 100 / self.images
 
 
 def section(scopes: Sequence[Scope]) -> Section:

@@ -54,7 +54,7 @@ def profile_table(
     notes: Sequence[str] = (),
 ) -> Table:
     """Models across, and their numbers down, in a block for each way of measuring."""
-    protocols, rows = by_protocol(scope, kind), []
+    protocols, rows = by_protocol(scope, kind), list[Row]()
     shown = [series for series in scope.series if any(series in own for own in protocols.values())]
     for protocol, own in protocols.items():
         found = ((s, number) for s, seeds in own.items() for p in seeds for number in numbers(p))

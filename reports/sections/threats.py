@@ -72,13 +72,12 @@ def _headlines(scope: Scope) -> Iterator[Line]:
                 name = " ".join(filter(None, [line.attack, threat_of(line.eps, line.norm)]))
                 heading = Cell(name, protocol_of(profile, scope), about=about)
                 found[heading].setdefault(series, []).append((profile, 100 * line.share))
+    # Certificates come last, since they are about another model.
     for heading in sorted(
-        found, key=lambda cell: (cell.about.attack == (CERTIFY,), cell.about.attack, cell.detail)
+        found, key=lambda h: (CERTIFY in h.about.attack, h.about.attack, h.detail)
     ):
-        yield (
-            heading,
-            {
-                series: profile_cell(series, *zip(*seeds, strict=True))
-                for series, seeds in found[heading].items()
-            },
-        )
+        cells = {
+            series: profile_cell(series, [p for p, _ in seeds], [value for _, value in seeds])
+            for series, seeds in found[heading].items()
+        }
+        yield heading, cells

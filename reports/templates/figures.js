@@ -148,8 +148,8 @@ function heatMapView(heat) {
   // Cells that are too small for their numbers get a scale of colours.
   const scale = size > 6 && [
     Array.from({ length: 20 }, (_, i) => make("svg:rect", { x: 48 + 4 * i, y: 153, width: 4.2, height: 6, fill: colour(5 * i + 2.5) })),
-    make("svg:text", { x: 40, y: 160 }, 0),
-    make("svg:text", { x: 140, y: 160 }, 100),
+    make("svg:text", { x: 40, y: 160 }, "0"),
+    make("svg:text", { x: 140, y: 160 }, "100"),
   ];
   const picture = make(
     "svg:svg",

@@ -27,7 +27,7 @@ def first_numbers(path):
 def test_they_are_estimated_shown_beside_the_worst_cases_and_gated(tmp_path, capsys):
     pytest.importorskip("imagecorruptions")
     words = ["run", "--preset", "smoke", "--defense", "vanilla", "--members", 2, "--images", 4]
-    words += ["--out", tmp_path, "--attack"]
+    words += ["--set", "fourier.strength=0.5", "--out", tmp_path, "--attack"]
     assert command(*words, "corruptions,fourier,certify", "--dry-run") == 0
     assert "not estimated" not in capsys.readouterr().out
     assert command(*words, "corruptions,fourier,certify,fgsm") == 0
@@ -56,6 +56,6 @@ def test_they_are_estimated_shown_beside_the_worst_cases_and_gated(tmp_path, cap
     kept = baseline.read_bytes()
     for name in ("corruptions", "fourier", "certify (smoothed)"):
         gated = json.loads(kept)
-        next(s for s in gated["models"][0]["results"] if s["attack"] == name)["percent"] = 100
+        [s for s in gated["models"][0]["results"] if s["attack"] == name][-1]["percent"] = 100
         baseline.write_text(json.dumps(gated))
         assert command("check", baseline, "--out", tmp_path) == 1
