@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from attacks.contract import Attack, Norm, Problem, Proposal
+from attacks.contract import Attack, Problem, Proposal
+from attacks.settings import Norm
 from attacks.target import Target
 from bench.data import DataFacts
 from bench.models.ensemble import Member

@@ -32,7 +32,12 @@ ON_DISK = ("file", "path", "folder")
 ABSENT = "absent"
 ALL_VARIABLES = "="
 # These read for their own caches. A downloaded file is observed when it is opened.
-HOUSEKEEPING = ("huggingface_hub.", "linecache.", "torch._dynamo.", "torch._inductor.")
+HOUSEKEEPING: tuple[str, ...] = (
+    "huggingface_hub.",
+    "linecache.",
+    "torch._dynamo.",
+    "torch._inductor.",
+)
 IMPORT_SYSTEM = ("importlib._bootstrap", "_frozen_importlib", "zipimport.")
 UNOBSERVABLE = {
     **dict.fromkeys(["subprocess.Popen", "os.system"], "it runs another program"),

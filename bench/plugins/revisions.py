@@ -52,7 +52,8 @@ def revise(
     started = time.time()
     origin, seen = _tried(origin, snapshot, trials, store)
     # So that stores agree on the revision, it is named after what the trials read.
-    early = sorted(r.state for r in seen if r.kind in ("file", "variable") and r.state != ABSENT)
+    values = (r for r in seen if r.kind in ("file", "variable") and r.state != ABSENT)
+    early = sorted({(Path(read.name).name, read.state) for read in values})
     # A file that is newer than the trials is one that the plug-in writes for itself.
     inputs = {r for r in seen if r.kind == "file" and _changed_at(r.name) < started - 0.05}
     origin, reason = replace(origin, inputs=origin.inputs | inputs), ""
