@@ -251,10 +251,11 @@ def _observe_import(
     if not _recorders or getattr(_thread, "busy", False):
         return work()
     recorder = _recorders[-1]
-    frame = sys._getframe(2)
-    if frame.f_globals is vars(importlib) and frame.f_back:
+    frame = sys._getframe(1).f_back  # There is none in a thread of compiled code, as on a GPU.
+    if frame and frame.f_globals is vars(importlib):
         frame = frame.f_back
-    if not recorder.is_foreign((frame.f_globals.get("__name__") or "unnamed").partition(".")[0]):
+    module = frame and (frame.f_globals.get("__name__") or "unnamed")
+    if not (module and recorder.is_foreign(module.partition(".")[0])):
         return work()  # A library imports for itself.
     callers = recorder.callers()
     name = resolve_name(name, importer.get("__package__"))

@@ -3,7 +3,9 @@
 Most changes here act only where the short trial does not look, so they must be observed.
 """
 
+import _thread
 import os
+import queue
 import random
 import re
 import shutil
@@ -20,6 +22,7 @@ import torch
 from torch import nn
 
 import bench
+from bench.plugins.reads import Recorder
 from bench.store.reading import read_stores
 from bench.store.units import Unit
 from reports.analysis.grouping import series_of
@@ -260,6 +263,17 @@ def test_a_log_and_temporary_files_are_no_reason_to_redo(done):
     done.clear()
     run("runs", "logs.py:Logs", **SMALL)
     assert not done
+
+
+def test_compiled_code_may_import_in_a_thread_of_its_own():
+    """As the backward pass does on a GPU: no Python function has called the import."""
+    imported = queue.SimpleQueue()
+
+    def work():
+        _thread.start_new_thread(list, (map(imported.put, map(__import__, ["os"])),))
+        return imported.get(timeout=10)
+
+    assert Recorder().run(work) is os
 
 
 STARTS = {
