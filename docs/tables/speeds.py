@@ -66,7 +66,7 @@ def commands(record: Record) -> Iterator[Line]:
     bare = record["the_bare_command"]
     rows = {
         "`bench --help`": bare["help"],
-        "`bench run`": bare["first"],
+        "`bench run` (timed above)": {"peak_gigabytes": bare["first"]["peak_gigabytes"]},
         "`bench run` again, with all cached": bare["again"],
         "A report of 5,000 made-up results": record["a_report_of_5000_results"],
         **{
@@ -78,6 +78,23 @@ def commands(record: Record) -> Iterator[Line]:
     }
     for name, entry in rows.items():
         yield name, *(str(entry.get(figure, "")) for figure in ("seconds", "peak_gigabytes"))
+
+
+def release(record: Record) -> Iterator[Line]:
+    yield "Work", "Release 0.1.0", "Now", "Ratio", "Target"
+    names = {
+        "the_bare_command": "`bench run`",
+        "triage": "`triage` on DVERGE's weights, 200 images",
+    }
+    for key, name in names.items():
+        if entry := record.get(f"{key}_against_the_release"):
+            seconds = (f"{entry[side]:.0f}" for side in ("baseline", "ours"))
+            yield (
+                name,
+                *seconds,
+                f"{entry['ratio']:.2f}×",
+                "1.3×" + ", missed" * (entry["ratio"] < 1.3),
+            )
 
 
 def scaling(record: Record) -> Iterator[Line]:
@@ -93,5 +110,6 @@ TABLES: dict[str, Callable[[Record], Iterator[Line]]] = {
     "survivors": survivors,
     "passes": passes,
     "commands": commands,
+    "release": release,
     "scaling": scaling,
 }
