@@ -1,6 +1,5 @@
 """What the harness guarantees, whatever an attack does."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,9 +41,11 @@ class Watched(bench.Attack):
     stop_after: int = 1000
 
     def run(self, problem):
+        if problem.seeds == [0, 1]:  # The trial before any reuse.
+            return problem.x
         if len(problem.x) > self.room_for:
             raise torch.OutOfMemoryError
-        if len(seen) == self.stop_after and not os.getenv("CARRY_ON"):
+        if len(seen) == self.stop_after and not hasattr(bench.Attack, "carry_on"):
             raise KeyboardInterrupt
         seen.append(len(problem.x))
         return problem.x
@@ -89,7 +90,7 @@ def test_finished_chunks_are_not_done_again(out, monkeypatch):
         run(out, attack=Watched(stop_after=2))
     before = seen.copy()
     seen.clear()  # The attack reaches this list, so it is the same attack only with the same list.
-    monkeypatch.setenv("CARRY_ON", "1")
+    monkeypatch.setattr(bench.Attack, "carry_on", True, raising=False)  # No snapshot has this.
     frame = run(out, attack=Watched(stop_after=2))
     assert before == [5, 5]
     assert sum(before + seen) == row(frame, "clean").correct
