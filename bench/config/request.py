@@ -118,7 +118,8 @@ class Request(Options):
     label: Annotated[Label | None, _ensemble("LABEL", "--name")] = None
     """The ensemble's name in tables."""
     attacks: Annotated[References, _attacks("A,B", "--attack")] = ()
-    """Attacks, suites (triage, fast, standard), art:Name or file.py:Class."""
+    """Attacks, suites (triage, fast, standard), art:Name or file.py:Class; or another threat:
+    corruptions, fourier, certify."""
     eps: Annotated[Numbers[Positive], _attacks("0.01,8/255")] = ()
     """Budgets; pixels lie in 0..1."""
     norm: Annotated[Norm, _attacks("linf|l2")] = "linf"

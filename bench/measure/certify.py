@@ -8,6 +8,7 @@ from annotated_types import Gt, Le, Lt
 from torch import Tensor
 
 from attacks import streams
+from attacks.behaviour import depends_on_batch
 from attacks.settings import Positive
 from bench.measure.chunked import Work
 from bench.measure.copies import CopiesMeasurement, CopiesUnit
@@ -64,8 +65,12 @@ class SmoothingUnit(CopiesUnit[Smoothing]):
         return self.settings.selection + self.settings.samples
 
     def images_at_once(self, work: Work, sample: Tensor) -> int:
-        """The bound needs independent answers, and a model may draw once for a whole batch."""
-        return 1 if work.scorer.randomised else super().images_at_once(work, sample)
+        """The bound needs independent answers. A model may draw once for a whole batch, or let
+        the batch's images affect each other."""
+        members = work.scorer.plain.members
+        if work.scorer.randomised or any(depends_on_batch(each, sample) for each in members):
+            return 1
+        return super().images_at_once(work, sample)
 
     def make_copies(self, image: Tensor, index: int, numbers: Tensor, keys: Tensor) -> Tensor:
         return image + self.settings.sigma * streams.normal(keys, image.shape)

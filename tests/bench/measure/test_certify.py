@@ -78,6 +78,18 @@ def test_a_model_that_draws_once_for_a_batch_gets_no_certificate_from_luck(measu
     assert record.radii == [None] * 8
 
 
+class VotesOverItsBatch(torch.nn.Module):
+    def forward(self, x):
+        brightness = (x.mean() - 0.5).expand(len(x))
+        return torch.stack([-brightness, brightness], 1)
+
+
+def test_a_model_that_mixes_its_batch_is_certified_for_an_image_alone(measure):
+    x = torch.tensor([0.48, 0.52]).view(2, 1, 1, 1).expand(2, 1, 4, 4)
+    record = measure(Certificates, VotesOverItsBatch(), (x, torch.arange(2)), samples=500)
+    assert all((radius or 0) <= 4 * 0.02 for radius in record.radii)
+
+
 def test_too_few_samples_to_certify_anything_are_refused(measure):
     with pytest.raises(bench.InputError, match="9 samples can certify nothing"):
         measure(Certificates, *linear_case(4)[:2], samples=9)
