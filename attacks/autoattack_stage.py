@@ -13,16 +13,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from attacks.contract import Finding
-from attacks.findings import RANDOMISED, ZERO_GRADIENTS
+from attacks.findings import RANDOMISED, ZERO_GRADIENTS, masking
 from attacks.survivors import Survivors
 
 _CHECKS = {
     "randomized defense": RANDOMISED,
     "zero gradient": ZERO_GRADIENTS,
-    "probability distribution": Finding(
+    "probability distribution": masking(
         "probability-outputs",
         "AutoAttack found that the model returns probabilities, which weakens its losses.",
-        "Return logits.",
     ),
     "dynamic defense": Finding(
         "dynamic-defense",
@@ -38,9 +37,9 @@ def run_stage(
     survivors: Survivors,
     rows: Tensor,
     *,
-    steps: int,
-    targets: int,
-    queries: int,
+    steps: int = 1,
+    targets: int = 1,
+    queries: int = 1,
 ) -> tuple[Tensor, list[Finding]]:
     """Attack the images at `rows`."""
     problem = survivors.problem

@@ -1,6 +1,6 @@
 """The built-in attacks by name. Their libraries load only when one runs."""
 
-from attacks.autoattack import AutoAttack
+from attacks.autoattack import APGD, AutoAttack, Square
 from attacks.contract import Attack
 from attacks.curve import CurveAttack
 from attacks.cw import CarliniWagner
@@ -20,6 +20,8 @@ ATTACKS: dict[str, type[Attack]] = {
     "triage": Triage,
     "curve": CurveAttack,
     "autoattack": AutoAttack,
+    "apgd": APGD,
+    "square": Square,
     "cw": CarliniWagner,
     "spsa": SPSA,
     "spsa-surrogate": SurrogateSPSA,

@@ -56,6 +56,13 @@ class Combiner(nn.Module):
         """From M×N×k `logits`, N×k scores whose largest entry is the real decision."""
         raise NotImplementedError(f"{self.name} must define forward(logits).")
 
+    def member_chances(self) -> Tensor | None:
+        """For a random combiner that answers with one member's logits, the chance of each.
+
+        Images are then scored exactly, and not by many draws.
+        """
+        return None
+
     def stand_in(self, logits: Tensor) -> Tensor:
         """From M×N×k `logits`, differentiable N×k logits for attacks; by default the real ones."""
         scores: Tensor = self(logits)

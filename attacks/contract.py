@@ -1,8 +1,8 @@
 """What an attack is given and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from torch import Tensor
@@ -43,6 +43,8 @@ class Finding:
     code: str
     message: str
     advice: str
+    repairable: bool = False
+    """True for a sign of masked gradients, which does not apply after an adaptive attack."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,15 @@ class Proposal:
     late: Tensor | None = None
     """True for each image that fell only near the end; many of them mean too short a run."""
     findings: tuple[Finding, ...] = ()
+    repairs: Mapping[str, Tensor] = field(default_factory=dict)
+    """For each repair or escalation that all survivors met, true for the images that it broke."""
 
 
 @dataclass(frozen=True)
 class Attack(ABC):
     """An attack's fields are its settings. It only proposes images; the harness scores them.
 
-    The harness calls `held_out` and `name_suffix` while it plans, and then `run` once for each
+    The harness calls `check`, `held_out` and `name_suffix` while it plans, and then `run` once for each
     batch of images, in any process and order. Only `run` must be written.
     """
 
@@ -80,6 +84,8 @@ class Attack(ABC):
     """True if it takes a single step. A report warns of any longer attack that it beats."""
     for_ensembles: ClassVar[bool] = False
     """True if it is made for ensembles. A report warns of an ensemble that has met none."""
+    adaptive: ClassVar[bool] = False
+    """True if it gets past masked gradients by itself, so that its result is a worst case."""
     expensive: ClassVar[bool] = False
     """True if it is so slow that presets give it fewer images."""
     batch_independent: ClassVar[bool] = False
@@ -95,6 +101,9 @@ class Attack(ABC):
     def name_suffix(self, classes: int) -> str:
         """What a row adds to the attack's name when it is not the standard attack."""
         return "-short" if self.shortened else ""
+
+    def check(self, shape: tuple[int, int, int], classes: int, norm: Norm) -> None:  # noqa: B027
+        """Raise a ValueError if it cannot attack images of this shape."""
 
     def held_out(self) -> tuple[int, ...]:
         """The sizes of the independently trained vanilla ensembles that it needs."""

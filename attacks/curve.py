@@ -8,12 +8,12 @@ import torch
 from annotated_types import Gt, Le
 from torch import Tensor
 
+from attacks.adapting import Adaptive
 from attacks.contract import Problem, Proposal
 from attacks.losses import Runs, clean_standing
 from attacks.search import GradientAttack, Search, Trials
 from attacks.settings import lowered
 from attacks.step import Cosine
-from attacks.survivors import Survivors
 from attacks.target import Answer
 
 
@@ -38,6 +38,7 @@ RUNS = (
     CurveRun(20, (0.0,)),
     CurveRun(40, first_step=0.5, factor=0.05),
 )
+_TRIAL = CurveRun(20, first_step=1.0)
 _FIRST_SHARE = 0.004  # of the largest change that an image can have
 _LAST_FACTOR = 0.002
 _GROWTH = 1.5
@@ -58,6 +59,8 @@ class CurveAttack(GradientAttack):
 }"""
     bounded = False
     minimal = True
+    adaptive = True
+    batch_independent = False
 
     effort: Annotated[float, Gt(0), Le(1000)] = 1.0
     """Multiplies the steps of every run."""
@@ -67,16 +70,42 @@ class CurveAttack(GradientAttack):
         return lowered(self, "effort", "draws")
 
     def run(self, problem: Problem) -> Proposal:
-        problem = self.drawing(problem)
-        nearest, (clean, rivals) = Survivors(problem), clean_standing(problem)
-        nearest.eps.fill_(_FIRST_SHARE * problem.threat.diameter(problem.x[0].numel()))
+        nearest = _Nearest(self.drawing(problem), self.effort)
+        nearest.run()
+        return nearest.adapt()
+
+
+class _Nearest(Adaptive):
+    """Each image's nearest mistake in one view of a model. Its score is the distance."""
+
+    def __init__(self, problem: Problem, effort: float, stream: int = 0) -> None:
+        super().__init__(problem, effort, stream)
+        self.clean, self.rivals = clean_standing(problem)
+        self.diameter = problem.threat.diameter(problem.x[0].numel())
+        self.eps.fill_(_FIRST_SHARE * self.diameter)
+
+    @property
+    def progress(self) -> Tensor:
+        return self.scores.clamp(max=self.diameter)
+
+    def run(self) -> None:
         for run in RUNS:
-            targets = None if run.rank is None else rivals[:, run.rank : run.rank + 1]
-            runs, steps = Runs(problem, run.betas, targets), math.ceil(self.effort * run.steps)
-            schedule = Cosine(steps, run.first_step)
-            search = _Shrinking(problem, runs.loss, schedule, steps, clean=clean, factor=run.factor)
-            nearest.attack(search, "random" if run.betas else "best", len(runs))
-        return nearest.proposal()
+            self._shrink(run)
+
+    def resume(self) -> None:
+        self._shrink(_TRIAL)
+
+    def improved(self, before: Tensor) -> Tensor:
+        return self.clearly_lower(self.scores, before, slice(None))
+
+    def _shrink(self, run: CurveRun) -> None:
+        targets = None if run.rank is None else self.rivals[:, run.rank : run.rank + 1]
+        runs, steps = Runs(self.problem, run.betas, targets), math.ceil(self.effort * run.steps)
+        schedule = Cosine(steps, run.first_step)
+        search = _Shrinking(
+            self.problem, runs.loss, schedule, steps, clean=self.clean, factor=run.factor
+        )
+        self.attack(search, "random" if run.betas else "best", len(runs))
 
 
 @dataclass(kw_only=True)

@@ -4,24 +4,24 @@ from torch import Tensor
 
 from attacks.contract import Finding
 
-TRY_BLACK_BOX = "Run spsa, transfer and autoattack, and trust only the lowest accuracy."
 
-NAN_GRADIENTS = Finding(
+def masking(code: str, message: str) -> Finding:
+    advice = "Use triage, fast or standard, which get past this by themselves."
+    return Finding(code, message, advice, repairable=True)
+
+
+NAN_GRADIENTS = masking(
     "nan-gradients",
     "Some gradients are NaN or infinite. Attacks cannot follow them, which looks like robustness.",
-    "Look for a log, square root or division at zero in the model, and return plain logits.",
 )
-ZERO_GRADIENTS = Finding(
-    "zero-gradients",
-    "Some images have no gradient at all, so gradient attacks cannot move them.",
-    "Give rounding, detached tensors or a hard vote inside the model a differentiable stand-in. "
-    + TRY_BLACK_BOX,
+ZERO_GRADIENTS = masking(
+    "zero-gradients", "Some images have no gradient at all, so this attack cannot move them."
 )
 RANDOMISED = Finding(
     "randomised",
-    "The model's outputs change between passes over the same image, which can mislead attacks.",
-    "If that is not intended, look for dropout or noise that ignores eval mode. If it is, the "
-    "accuracy is that expected of one query, and an attack made for this noise may lower it.",
+    "The model's outputs change between passes over the same image. Its accuracy is that "
+    "expected of one query.",
+    "If that is not intended, look for dropout or noise that ignores eval mode.",
 )
 
 _LAST_PART = 0.1
@@ -42,5 +42,6 @@ def unconverged(late: int, attacked: int) -> Finding | None:
         "unconverged",
         f"{late} of {attacked} images fell only in the last tenth of a run, "
         "so the attack had not converged and the accuracy is too high.",
-        "Raise the attack's steps until the accuracy stops falling.",
+        "Raise the attack's steps until the accuracy stops falling, or use triage.",
+        repairable=True,
     )

@@ -12,6 +12,7 @@ from attacks.search import GradientAttack, Search
 from attacks.settings import Count, Share, changed, incomplete, lowered
 from attacks.step import Cosine
 from attacks.survivors import Survivors
+from attacks.triage import Stages
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,18 @@ class _Reweighing(GradientAttack):
     def shortened(self) -> bool:
         return lowered(self, "steps", "draws")
 
-    def _climb(self, problem: Problem, runs: Runs) -> Survivors:
-        survivors, noisy = Survivors(problem), problem.model.randomised
+    def _climb(self, survivors: Survivors, runs: Runs) -> None:
+        problem, noisy = survivors.problem, survivors.problem.model.randomised
         search = Search(problem, runs.loss, Cosine(self.steps), self.steps + 1, keeps_last=noisy)
         survivors.attack(search, runs=len(runs))
-        return survivors
 
 
 @dataclass(frozen=True)
 class MORA(_Reweighing):
     """An attack made for ensembles: it weighs the members by how much they still matter."""
+
+    adaptive = True
+    batch_independent = False
 
     betas: Annotated[tuple[Share, ...], MinLen(1)] = (0.5, 0.0, 0.25, 0.75, 1.0)
     """One run for each: the share of the reweighed members against the ensemble's output."""
@@ -45,8 +48,9 @@ class MORA(_Reweighing):
         return super().shortened or incomplete(self, "betas")
 
     def run(self, problem: Problem) -> Proposal:
-        problem = self.drawing(problem)
-        return self._climb(problem, Runs(problem, self.betas)).proposal()
+        stages = Stages(self.drawing(problem), effort=min(1, self.steps / MORA.steps))
+        self._climb(stages, Runs(problem, self.betas))
+        return stages.adapt()
 
 
 @dataclass(frozen=True)
@@ -65,4 +69,6 @@ class MultiTargetMORA(_Reweighing):
     def run(self, problem: Problem) -> Proposal:
         problem = self.drawing(problem)
         _, rivals = clean_standing(problem, self.targets)
-        return self._climb(problem, Runs(problem, (self.beta,), rivals)).proposal()
+        survivors = Survivors(problem)
+        self._climb(survivors, Runs(problem, (self.beta,), rivals))
+        return survivors.proposal()

@@ -10,7 +10,7 @@ from torch import Tensor
 from attacks.behaviour import depends_on_batch, is_squashed
 from attacks.combiners import Combiner, gap
 from attacks.contract import Finding, Problem
-from attacks.findings import NAN_GRADIENTS, RANDOMISED, TRY_BLACK_BOX, ZERO_GRADIENTS
+from attacks.findings import NAN_GRADIENTS, RANDOMISED, ZERO_GRADIENTS, masking
 from attacks.margins import score_of, wrong_classes
 from attacks.search import Search, Trials
 from attacks.step import Memory, Position, Schedule
@@ -24,17 +24,15 @@ _SATURATED_SHARE = 0.25
 _UNBOUNDED_STEPS = 18
 _UNBOUNDED_SHARE = 0.02
 
-SATURATED = Finding(
+SATURATED = masking(
     "saturated-outputs",
     "The logits are so far apart that the softmax is exactly 0 or 1 on many images. The "
     "cross-entropy then has no gradient, so fgsm, bim, mim and pgd overstate the accuracy.",
-    "Remove any scaling or temperature from the logits, and trust mora and autoattack over pgd.",
 )
-SQUASHED = Finding(
+SQUASHED = masking(
     "squashed-outputs",
     "The outputs have passed through a bounded function, such as a sigmoid, a tanh or a second "
     "softmax. That changes no decision but flattens the gradients, so the accuracy is too high.",
-    "Return the logits from before that function.",
 )
 BATCH_DEPENDENT = Finding(
     "batch-dependent",
@@ -117,11 +115,10 @@ def _unbounded_survivors(
     if survivors <= _UNBOUNDED_SHARE * len(rows):
         return []
     return [
-        Finding(
+        masking(
             "unbounded-survivors",
             f"{survivors} of {len(rows)} images survive a gradient attack that may change every "
             "pixel at will. No classifier is that robust, so its gradients do not guide attacks.",
-            TRY_BLACK_BOX,
         )
     ]
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from attacks.combiners import Combiner
 from attacks.contract import Attack, Problem
-from attacks.settings import Count, lowered
+from attacks.settings import Count, Norm, lowered
 from attacks.step import Memory, Position, Schedule
 from attacks.target import DRAWS, Answer
 from attacks.threat import THREATS, per_image
@@ -127,7 +127,8 @@ class Search:
             trials = replace(trials, current=trials.current.detach().requires_grad_())
             answer = self.problem.model.answer(trials.current)
             loss, score = answer.mean(lambda logits, rule: self.loss(logits, rule, trials))
-            (gradient,) = torch.autograd.grad(loss.sum(), trials.current)
+            total = loss.sum() if loss.requires_grad else 0 * trials.current.sum()
+            (gradient,) = torch.autograd.grad(total, trials.current)
         return answer, score.detach(), gradient
 
     def judge(self, trials: Trials, answer: Answer, score: Tensor) -> tuple[Tensor, Tensor]:
@@ -147,7 +148,7 @@ class GradientAttack(Attack):
     """An attack that follows gradients with a `Search`."""
 
     version = 2
-    norms = ("linf", "l2")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2")
     batch_independent = True
     batches = 4
 

@@ -86,7 +86,7 @@ class Survivors:
         size = self.problem.batch_size
         for part, batch in zip(rows.split(size), images.split(size), strict=True):
             answer, y = self.problem.model.answer(batch), self.problem.y[part]
-            margin = shift_margin(answer.real.mean(0), y, answer.rule)
+            margin = shift_margin(answer.real.mean(0), y, answer.real_rule)
             self.keep(part, batch, standing_score(answer, y, margin))
 
     def watch(self, images: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from attacks.stand_ins import with_gradient_of
+
 
 class Preprocessor(nn.Module):
     """Changes the images before a member sees them, when the ensemble predicts.
@@ -43,5 +45,4 @@ class Preprocessed(nn.Module):
         real: Tensor = step(x.detach().clone() if own_stand_in else x.clone())
         if not differentiated or (real.grad_fn and not own_stand_in):
             return real
-        likeness = step.stand_in(x)
-        return real.detach() + (likeness - likeness.detach())
+        return with_gradient_of(step.stand_in(x), real)

@@ -1,6 +1,8 @@
 """Any of ART's evasion attacks, by its class name."""
 
 import inspect
+import itertools
+import math
 import re
 from dataclasses import asdict, dataclass, field, fields, make_dataclass
 from functools import cache, reduce
@@ -11,14 +13,15 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from art.attacks import EvasionAttack, evasion
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from attacks.art.classifier import ArtClassifier
 from attacks.contract import Attack, Problem, Proposal
 from attacks.gradient import ART
-from attacks.settings import changed, lowered
+from attacks.settings import Norm, changed, lowered
 from attacks.survivors import Survivors
+from attacks.target import Target
 from attacks.threat import Linf, Threat
 
 # These pass ART's own test of the estimator, and would fail or mean nothing only later.
@@ -43,6 +46,11 @@ _BLACK_BOX = {
 }
 _NOT_SETTINGS = {"eps", "norm", "targeted", "verbose", "summary_writer"}
 _SCALARS = {"bool": bool, "int": int, "float": float, "str": str, "None": type(None)}
+_TRIAL_CALLS = 30
+
+
+class _Enough(BaseException):
+    """Not an `Exception`, which the attack might catch."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,25 @@ class _ByName(Attack):
             self._make(example, Linf(0.03))
         except TypeError as error:
             raise ValueError(str(error)) from error
+
+    def check(self, shape: tuple[int, int, int], classes: int, norm: Norm) -> None:
+        """ART finds out that it cannot take a shape only as it runs, so it runs for a moment."""
+        calls = itertools.count()
+
+        def member(images: Tensor) -> Tensor:
+            if next(calls) == _TRIAL_CALLS:
+                raise _Enough
+            return images.flatten(1).mean(1, keepdim=True) / 10 - torch.arange(classes)
+
+        network = nn.Identity()
+        network.forward = member  # type: ignore[assignment]
+        x, model = torch.linspace(0.2, 0.8, math.prod(shape)), Target([network], "logits", classes)
+        try:
+            self.run(Problem(model, x.view(1, *shape), torch.zeros(1).long(), 0.03, norm, [0]))
+        except _Enough:
+            pass
+        except Exception as error:
+            raise ValueError(f"ART fails on images of shape {shape}: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.art_name, asdict(self))

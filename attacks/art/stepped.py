@@ -4,6 +4,7 @@ ART's own loop waits for the device at every step, and goes on with images that 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -130,13 +131,13 @@ class _Estimating(Search):
         _, score = answer.mean(lambda logits, rule: self.loss(logits, rule, trials))
         size = max(self.problem.batch_size, _PIXELS_AT_ONCE // trials.x[0].numel())
         keys, group = streams.substream(trials.key, trials.step), max(1, size // self.spsa.samples)
-        groups = zip(*(each.split(group) for each in (trials.current, trials.y, keys)), strict=True)
-        return answer, score, torch.cat([self._estimate(*each, size) for each in groups])
+        groups = (each.split(group) for each in (trials.current, trials.y, keys))
+        return answer, score, torch.cat(list(map(partial(self._estimate, size), *groups)))
 
     def judge(self, trials: Trials, answer: Answer, score: Tensor) -> tuple[Tensor, Tensor]:
         return super().judge(trials, answer, score) if self.spsa.stop_early else (score, trials.eps)
 
-    def _estimate(self, images: Tensor, y: Tensor, keys: Tensor, size: int) -> Tensor:
+    def _estimate(self, size: int, images: Tensor, y: Tensor, keys: Tensor) -> Tensor:
         model, pairs, total = self.problem.model, self.spsa.samples // 2, torch.zeros_like(images)
         for done in range(0, pairs, _PAIRS_AT_ONCE):
             count = min(_PAIRS_AT_ONCE, pairs - done)

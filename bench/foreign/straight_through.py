@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from attacks.stand_ins import with_gradient_of
 from bench.config import names
 from bench.errors import InputError
 from bench.foreign.classifier import answers, close, device_of
@@ -28,7 +29,7 @@ class StraightThrough:
                 f"--straight-through needs a step that gives a tensor of its input's shape, and "
                 f"'{self.name}' does not."
             )
-        return result.detach() + (x - x.detach()).to(result)
+        return with_gradient_of(x, result)
 
 
 def attack_straight_through(models: Sequence[nn.Module], name: str) -> list[StraightThrough]:

@@ -73,7 +73,7 @@ def _found_model(
     made: dict[str, Any] = {
         "dataset": model.data.name,
         "recipe": training.recipe if training else {},
-        "warnings": sorted(flag.code for flag in model.flags),
+        "warnings": sorted(flag.code for flag in (*model.flags, *model.masking)),
         "measures": {name: round(value, DIGITS) for name, value in sorted(measures.items())},
         "results": sorted(valid, key=lambda s: (s.eps or 0, s.title, s.images, digest(s.settings))),
         "invalid": invalid,

@@ -1,5 +1,6 @@
 """Accuracy: on clean images, under one attack, and in the worst case over several."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from attacks.findings import unconverged
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit, Columns, UnitNotes
 from bench.measure.contract import Measurement
-from bench.measure.outcomes import NO_GRADIENT, SAMPLES_KEPT, AttackUnit, CleanUnit
+from bench.measure.outcomes import NO_GRADIENT, SAMPLES_KEPT, AttackUnit, CleanUnit, repair_columns
 from bench.measure.protocol import Protocol
 from bench.measure.scoring import expected_accuracies
 from bench.measure.spec import EnsembleSpec
@@ -127,11 +128,13 @@ class Accuracy(Measurement):
         clean_notes, clean = self.clean.read(store)
         stages = [unit.read(store) for unit in self.attacks]
         right = clean["predicted"] == images.labels
-        predicted, broken_by = clean["predicted"].clone(), {}
+        predicted, broken_by, repairs = clean["predicted"].clone(), {}, Counter[str]()
         for name, (_, columns) in zip(self.names, stages, strict=True):
             attacked = columns["predicted"][: len(predicted)]
             fell = (predicted == images.labels) & (attacked != images.labels)
             predicted[fell], broken_by[name] = attacked[fell], int(fell.sum())
+            for repair, credited in repair_columns(columns).items():
+                repairs[repair] += int((fell & credited[: len(fell)]).sum())
         survived = predicted == images.labels
         marks = (records.NOT_ATTEMPTED, records.BROKEN, records.SURVIVED)
         last = stages[-1][1] if stages else clean
@@ -146,6 +149,8 @@ class Accuracy(Measurement):
             black_box=bool(methods) and all(method.build().black_box for method in methods),
             one_step=bool(methods) and all(method.build().one_step for method in methods),
             for_ensembles=any(method.build().for_ensembles for method in methods),
+            adaptive=any(method.build().adaptive for method in methods),
+            repairs=dict(repairs),
             libraries=sorted({name for method in methods for name in method.build().libraries}),
             sampling=images.sampling,
             indices=images.indices,
@@ -165,12 +170,15 @@ class Accuracy(Measurement):
         )
 
     def _flags(self, stages: Sequence[tuple[UnitNotes, Columns]]) -> list[StoredFinding]:
-        for notes, columns in stages:
+        attacks, flags = [method.build() for method in self.methods], {}
+        adapted = any(attack.adaptive for attack in attacks)
+        for attack, (notes, columns) in zip(attacks, stages, strict=True):
             if finding := unconverged(int(columns["late"].sum()), int(columns["eligible"].sum())):
                 notes.add([finding])
-        flags = {flag.code: flag for notes, _ in stages for flag in notes.flags}
-        if any(method.build().black_box for method in self.methods):
-            flags.pop(NO_GRADIENT.code, None)  # That stage gives the worst case its meaning.
+            answered = adapted and not attack.adaptive
+            flags |= {flag.code: flag for flag in notes.flags if not (answered and flag.repairable)}
+        if any(a.black_box for a in attacks) or any(repair_columns(each) for _, each in stages):
+            flags.pop(NO_GRADIENT.code, None)  # That stage gives the result its meaning.
         return list(flags.values())
 
     def is_stored(self, store: Store) -> bool:

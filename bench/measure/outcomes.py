@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from attacks.contract import Attack, Finding, Problem, Proposal
+from attacks.contract import Attack, Problem, Proposal
 from attacks.settings import Norm
 from attacks.target import Target
 from attacks.threat import L2
@@ -29,16 +29,12 @@ NO_GRADIENT = StoredFinding(
     code="no-gradient",
     message="The model has no gradient, so this attack had nothing to follow, and its accuracy "
     "says nothing about robustness.",
-    advice="Name the step that has no gradient with --straight-through, or list a black-box "
-    "attack such as spsa.",
+    advice="Use triage, which repairs the gradient or queries the outputs. If it finds neither, "
+    "make the model return its scores, or try transfer.",
     invalidates=True,
 )
-UNCONFIRMED = Finding(
-    "unconfirmed",
-    "Some images that the attack took for broken were classified rightly when they were scored. "
-    "They count as never broken, so the curve is too high.",
-    "Look for noise or low precision in the model, and attack it at fixed budgets with triage.",
-)
+# A nearest mistake lies on the boundary, where rounding or noise may undo it.
+STRETCHES = (1.001, 1.01, 1.03, 1.1, 1.2, 1.5, 2.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +144,14 @@ class AttackUnit(ChunkedUnit):
         proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
         proposed = check_proposal(proposal.images, x, problem)
         scored = work.scorer.score(proposed, y, problem.batch_size)
+        nearest = proposed - x
+        for stretch in STRETCHES if attack.minimal else ():
+            undone = (scored["predicted"] == y.cpu()) & nearest.flatten(1).any(1).cpu()
+            if len(again := undone.nonzero().flatten().to(x.device)):
+                proposed[again] = (x + stretch * nearest)[again].clamp(0, 1)
+                rescored = work.scorer.score(proposed[again], y[again], problem.batch_size)
+                for name, column in rescored.items():
+                    scored[name][undone] = column
 
         work.notes.add(proposal.findings)
         if work.notes.passes is not None:
@@ -156,8 +160,9 @@ class AttackUnit(ChunkedUnit):
             columns[name][rows] = column
         distances = (problem.threat if attack.minimal else L2).size(proposed - x).cpu()
         columns["distance"][rows] = distances
-        if attack.minimal and ((distances > 0) & (scored["predicted"] == y.cpu())).any():
-            work.notes.add([UNCONFIRMED])
+        for name, credited in proposal.repairs.items():
+            column = columns.setdefault(f"repair.{name}", torch.zeros(self.count, dtype=torch.bool))
+            column[rows] = credited.cpu()
         if proposal.late is not None:
             columns["late"][rows] = proposal.late.cpu()
         broken = (scored["predicted"] != y.cpu()).nonzero().flatten()
@@ -179,6 +184,12 @@ class AttackUnit(ChunkedUnit):
     def _source(self, ensemble: TrainedWeights, work: Work) -> Target:
         members = ensemble.members(work.context.store)
         return attacked_form(members, "softmax", self.spec.classes).to(work.context.device)
+
+
+def repair_columns(columns: Columns) -> Columns:
+    """For each repair that the survivors met, which images it broke."""
+    prefix = "repair."
+    return {k.removeprefix(prefix): v for k, v in columns.items() if k.startswith(prefix)}
 
 
 def _kept(columns: Columns) -> dict[int, Tensor]:

@@ -62,6 +62,11 @@ class Protocol:
         self.methods = [
             revised_attack(each, facts, self.norm, store) for each in listed if self._has_norm(each)
         ]
+        for method in self.methods:
+            try:
+                method.build().check(facts.shape, len(facts.class_names), self.norm)
+            except ValueError as error:
+                raise InputError(f"{method.name} cannot attack {facts.name}. {error}") from error
         self.named = {
             name: layers.resolve(cls, [name]) if cls else Resolved({}, {})
             for name, cls in settings_types.items()

@@ -8,16 +8,17 @@ from pickle import PicklingError
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from attacks.behaviour import input_gradient, is_randomised
-from attacks.combiners import Combiner
+from attacks.combiners import Combiner, one_hot
 from attacks.contract import Problem
+from attacks.margins import score_of
 from attacks.target import Target
 from bench.errors import BenchError
 from bench.models.tuning import is_built_in, tuned_for_attacks
 
 SCORING_QUERIES = 64
+COMBINER_DRAWS = 4096
 
 
 @dataclass(frozen=True)
@@ -93,29 +94,50 @@ class Scorer:
     @torch.no_grad()
     def query(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Ask once for the ensemble's N classes, and the members' M×N."""
-        logits = self.plain.member_logits(x)
-        if not logits.isfinite().all():
-            raise BenchError("the model gave NaN or infinite logits, which cannot be scored")
+        logits = _finite(self.plain.member_logits(x))
         return self.plain.combiner(logits).argmax(-1), logits.argmax(-1)
 
+    @torch.no_grad()
     def _score(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        queries = SCORING_QUERIES if self.randomised else 1
-        answers, hits = [], []
-        for _ in range(queries):
-            decision, of_members = self.query(x)
-            answers.append(decision)
-            hits.append(of_members == y)
-        decisions = torch.stack(answers)
-        right = decisions == y
-        counts = F.one_hot(decisions, self.plain.classes).sum(0)
-        commonest_mistake = counts.scatter(1, y[:, None], -1).argmax(-1)
+        logits = _finite(self._member_logits(x))
+        answers = torch.stack([self._answers(draw, len(logits)) for draw in logits])
+        chances = answers.mean(0)
+        likeliest_mistake = chances.scatter(1, y[:, None], -1).argmax(-1)
         columns = {
-            "predicted": torch.where(2 * right.sum(0) > queries, y, commonest_mistake),
-            "member_hits": (2 * torch.stack(hits).sum(0) > queries).T,
+            "predicted": y.where(score_of(chances, y) > 0.5, likeliest_mistake),
+            "member_hits": ((logits.argmax(-1) == y).float().mean(0) > 0.5).T,
         }
         if self.randomised:
-            columns["shares"] = right.float().view(2, -1, len(y)).mean(1).T
+            columns["shares"] = score_of(answers, y).view(2, -1, len(y)).mean(1).T
         return columns
+
+    def _member_logits(self, x: Tensor) -> Tensor:
+        """Q×M×N×k logits of Q queries, which make two halves if the model is randomised."""
+        if not self.behaviour.randomised:
+            return self.plain.member_logits(x).expand(1 + self.randomised, -1, -1, -1)
+        # One at a time, since a model may make one draw for a whole batch.
+        queries = [
+            self.plain.member_logits(one) for _ in range(SCORING_QUERIES) for one in x.split(1)
+        ]
+        return torch.cat(queries, 1).unflatten(1, (SCORING_QUERIES, -1)).transpose(0, 1)
+
+    def _answers(self, logits: Tensor, queries: int) -> Tensor:
+        """The N×k chances of each answer, given the members' logits in one of the queries."""
+        rule = self.plain.combiner
+        if rule.random and (stated := rule.member_chances()) is not None:
+            return torch.einsum("m,mnk->nk", stated.to(logits), one_hot(logits.argmax(-1), logits))
+        draws = COMBINER_DRAWS // queries if rule.random else 1
+        decisions = torch.stack([rule(logits).argmax(-1) for _ in range(draws)], 1)
+        counts = torch.zeros_like(logits[0]).scatter_add(
+            1, decisions, torch.ones_like(decisions).to(logits)
+        )
+        return counts / draws
+
+
+def _finite(logits: Tensor) -> Tensor:
+    if not logits.isfinite().all():
+        raise BenchError("the model gave NaN or infinite logits, which cannot be scored")
+    return logits
 
 
 def standing(columns: Mapping[str, Tensor], labels: Tensor) -> Tensor:
@@ -138,7 +160,9 @@ def expected_accuracies(stages: Sequence[Mapping[str, Tensor]]) -> list[float]:
 def attacked_form(
     members: Sequence[nn.Module], rule: str | Combiner, classes: int, noisy: bool = False
 ) -> Target:
-    return Target([tuned_for_attacks(member) for member in members], rule, classes, noisy)
+    target = Target([tuned_for_attacks(member) for member in members], rule, classes, noisy)
+    target.built_in = all(map(is_built_in, members))
+    return target
 
 
 @contextmanager

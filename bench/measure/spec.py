@@ -109,7 +109,8 @@ class EnsembleSpec:
             training=self.weights.training(store),
             prediction=self.weights.prediction,
             measures=measures,
-            flags=[*self.flags, *flags],
+            flags=[*self.flags, *(flag for flag in flags if not flag.repairable)],
+            masking=[flag for flag in flags if flag.repairable],
             citations=list(self.citations),
             provenance=provenance,
         )

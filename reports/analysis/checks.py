@@ -75,6 +75,7 @@ class CrossCheck:
     """Holds each result against all that the stores know of its model, whichever command ran it."""
 
     def __init__(self, collection: Collection) -> None:
+        self._models = collection.models
         self._by_model = defaultdict[str, list[Result]](list)
         for result in collection.stored_results():
             self._by_model[result.model].append(result)
@@ -86,6 +87,8 @@ class CrossCheck:
         """Those that were stored with it, and those that come of comparing it."""
         stored = {finding.code for finding in result.flags}
         found = beaten_by_weaker(result, self._by_model[result.model])
+        if result.norm and not (result.adaptive or result.black_box):
+            found += self._models[result.model].masking
         return [*result.flags, *(finding for finding in found if finding.code not in stored)]
 
     def met_ensemble_attack(self, model: Model) -> bool:

@@ -94,7 +94,7 @@ _HOW: dict[str, Callable[[MeasurementRecord], object]] = {
 }
 _CELL = ("source", "target", "eps", "norm", "images", "attacked", "fooled", "fooling_rate")
 
-_LAST = ("best_known", "best_known_by", "met_ensemble_attack", "passes")
+_LAST = ("best_known", "best_known_by", "met_ensemble_attack", "passes", "repairs")
 
 RESULT_COLUMNS = ("id", *_WHO, *_OUTCOME, "warnings", "changed", *_MODEL, *_HOW, *_LAST)
 MATRIX_COLUMNS = ("id", *_WHO, *_CELL, "accuracy", "warnings", "changed", *_MODEL, *_HOW)
@@ -117,6 +117,7 @@ def result_rows(collection: Collection) -> list[FlatRow]:
         row["best_known_by"] = _listed(f"{name}={n}" for name, n in known.broken_by.items())
         row["met_ensemble_attack"] = check.met_ensemble_attack(model)
         row["passes"] = result.passes
+        row["repairs"] = _listed(f"{name}={n}" for name, n in result.repairs.items())
         rows.append({name: _portable(row[name]) for name in RESULT_COLUMNS})
     return rows + _headline_rows(collection)
 

@@ -34,6 +34,8 @@ class StoredFinding(Frozen):
     advice: str
     invalidates: bool = False
     """The number is known to be meaningless: it is shown with this reason, and never ranked."""
+    repairable: bool = False
+    """A sign of masked gradients, which says nothing against an adaptive attack."""
 
 
 class Provenance(Frozen):
@@ -141,6 +143,8 @@ class Model(Frozen):
     """BibTeX entries."""
     provenance: Provenance
     prediction: Prediction | None = None
+    masking: list[StoredFinding] = []
+    """Signs of masked gradients, which hold for the gradient attacks that do not adapt."""
 
     @property
     def combined_by(self) -> str:
@@ -207,6 +211,10 @@ class Result(MeasurementRecord):
     """For a worst case: how many images each attack was the first to break, in their order."""
     distortion: float | None
     """For an unbounded attack: the median L2 distance of the images that it broke."""
+    adaptive: bool = False
+    """Whether one of its attacks gets past masked gradients by itself."""
+    repairs: dict[str, int] = {}
+    """For each repair or escalation that the survivors met, how many images it broke."""
     expected: list[float] | None = None
     """For a randomised model: each image's share of right answers over repeated queries."""
     passes: int | None = None

@@ -24,6 +24,8 @@ SHORT = {
     "triage": {"effort": 0.2},
     "curve": {"effort": 0.1},
     "autoattack": {"steps": 3, "targets": 2, "queries": 10},
+    "apgd": {"steps": 3, "targets": 2},
+    "square": {"queries": 10},
     "cw": {"steps": 6},
     "spsa": {"steps": 3, "samples": 8},
     "spsa-surrogate": {"steps": 3, "samples": 8},

@@ -48,8 +48,7 @@ def test_stays_in_budget_and_range(name, norm, shape, classes, members, rule, ca
     distance = (images - before).flatten(1).norm(math.inf if norm == "linf" else 2, dim=1)
     assert distance.max() <= eps + 1e-6
     assert torch.equal(problem.x, before)
-    # An audit may break an image of a random network, too.
-    assert {finding.code for finding in proposal.findings} <= {"escalated"}
+    assert proposal.findings == ()
     assert capfd.readouterr() == ("", "")
 
 
@@ -64,7 +63,8 @@ def test_a_budget_of_zero_changes_nothing(name, norm):
 @pytest.mark.parametrize("name", [name for name in WHITE_BOX if ATTACKS[name].bounded])
 def test_breaks_exactly_the_images_near_a_linear_boundary(name, norm, rule):
     problem, distance = linear_problem(norm, rule, members=3)
-    attack = ATTACKS[name](**({"steps": 20, "queries": 20} if name == "autoattack" else {}))
+    quick = {"autoattack": {"steps": 20, "queries": 20}, "apgd": {"steps": 20}}
+    attack = ATTACKS[name](**quick.get(name, {}))
     near = distance < problem.eps
     assert 20 < near.sum() < 60
     assert torch.equal(broken(attack, problem), near)
@@ -74,6 +74,7 @@ def test_breaks_exactly_the_images_near_a_linear_boundary(name, norm, rule):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
+        ("square", {"queries": 300}),
         ("spsa", {"steps": 30}),
         ("spsa-surrogate", {"steps": 30}),
         ("transfer", {"steps": 15, "restarts": 1}),
@@ -101,7 +102,7 @@ def test_seeds_decide_the_random_draws(name):
     assert not torch.equal(propose(short(name), problem).images, propose(short(name), other).images)
 
 
-@pytest.mark.parametrize("name", WHITE_BOX)
+@pytest.mark.parametrize("name", [name for name in WHITE_BOX if not ATTACKS[name].adaptive])
 def test_nan_gradients_are_reported(name):
     model = digits_model(before=nan_gradient)
     proposal = propose(short(name), digits_problem(model, 8, norm=ATTACKS[name].norms[0]))

@@ -11,7 +11,7 @@ from attacks.mora import MORA
 from attacks.target import Target
 from attacks.triage import Triage
 from tests.attacks.checkpoints import cnn_a
-from tests.attacks.support import broken, codes, digits_model, digits_problem, linear_problem
+from tests.attacks.support import broken, digits_model, digits_problem, linear_problem
 
 
 def test_the_shift_margin_has_its_closed_forms():
@@ -65,7 +65,6 @@ def test_an_audited_image_that_falls_brings_back_all_that_were_given_up():
     assert not broken(MORA(steps=20), problem).any()
     proposal = Triage().run(problem)
     assert (model.decide(proposal.images) == 2).all()
-    assert codes(proposal) == {"escalated"}
 
 
 def test_far_images_cost_one_short_run_and_effort_buys_more():

@@ -68,8 +68,13 @@ def test_probabilities_score_as_the_logits_do(evaluate):
         ("voting", "zero-gradients"),
     ],
 )
-def test_masked_gradients_are_flagged_beside_the_worst_case(evaluate, cheat, warning):
-    assert warning in row(evaluate(cheat), "worst-case").warnings
+def test_a_mask_is_flagged_beside_bim_and_repaired_in_the_worst_case(evaluate, cheat, warning):
+    frame = evaluate(cheat)
+    assert warning in row(frame, "bim").warnings
+    worst = row(frame, "worst-case")
+    assert (worst.warnings, row(frame, "clean").warnings) == ("", "")
+    assert worst.correct <= row(evaluate("honest"), "worst-case").correct + 2
+    assert worst.repairs
 
 
 def test_scaled_logits_fool_the_papers_attack_but_not_the_worst_case(evaluate):
@@ -96,8 +101,8 @@ def test_too_few_steps_are_flagged(evaluate):
 
 
 @pytest.mark.parametrize("cheat", ["honest", "scaled", "detached", "rounded", "voting"])
-def test_triage_is_flagged_wherever_bim_and_mora_are(evaluate, cheat):
+def test_triage_is_as_strong_as_bim_and_mora(evaluate, cheat):
     triage, theirs = (row(evaluate(cheat, a), "worst-case") for a in ("triage", "fgsm,bim,mora"))
     assert triage.suite == "triage-v1"
-    assert triage.warnings == theirs.warnings
-    assert triage.warnings or triage.correct <= theirs.correct
+    assert triage.warnings == ""
+    assert triage.correct <= theirs.correct

@@ -1,0 +1,46 @@
+"""A random search that asks for outputs alone, after Square (Andriushchenko et al., 2020)."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from attacks import streams
+from attacks.search import Search, Trials
+from attacks.target import Answer
+from attacks.threat import per_image
+
+_STRIPED_SHARE = 0.15
+_WIDEST = 0.7  # of the image's shorter side
+
+
+class SquareSearch(Search):
+    """Each query changes one random square of the best image so far."""
+
+    @torch.no_grad()
+    def look(self, trials: Trials) -> tuple[Answer, Tensor, Tensor]:
+        answer = self.problem.model.answer(trials.current)
+        _, score = answer.mean(lambda logits, rule: self.loss(logits, rule, trials))
+        return answer, score, torch.zeros_like(trials.x)
+
+    def step(self, trials: Trials) -> Trials:
+        trials = super().step(trials)
+        keys, (_, channels, height, width) = (
+            streams.substream(trials.key, trials.step),
+            trials.x.shape,
+        )
+        size, top, left, striped = map(per_image, streams.uniform(keys, (4,)).T.contiguous())
+        side = (size * math.log(_WIDEST * min(height, width) + 1)).exp().floor()
+        rows, columns = (torch.arange(count, device=keys.device) for count in (height, width))
+        down = rows[:, None] - (top * (height - side + 1)).floor()
+        across = columns - (left * (width - side + 1)).floor()
+        inside = (down >= 0) & (down < side) & (across >= 0) & (across < side)
+        signs = streams.signs(streams.substream(keys, 4), (channels, 1, width))
+        pattern = inside * signs.where(striped < _STRIPED_SHARE, signs[..., :1])
+        # The square's share of the budget, doubled so that it can reverse what is there.
+        threat, share = self.problem.threat, side.square() / (height * width)
+        change = pattern / per_image(threat.size(pattern)) * share ** (1 / threat.order)
+        return replace(
+            trials, current=threat.project(trials.best + 2 * threat.eps * change, trials.x)
+        )
