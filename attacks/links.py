@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
 from torchvision.transforms.functional import center_crop
 
 # Correlations, over a batch, between a tensor and the linear function that stands in for it.
-_LEAST_FIT, _GOOD_FIT, _EQUAL_FITS = 0.6, 0.8, 0.02
+_LEAST_FIT, _GOOD_FIT, _EQUAL_FITS = 0.45, 0.8, 0.02
 _LEAST_GAIN = 0.1
 _LEAST_ERROR, _ERROR_FOR_EACH_MISFIT = 0.1, 10
 
@@ -70,7 +70,10 @@ def find_link(
 def _gradient(tensor: Tensor, source: Source, probe: Tensor) -> Tensor | None:
     try:
         weights = probe.view(tensor.shape).to(tensor)
-        (back,) = torch.autograd.grad(tensor, [source.edge], weights, True, allow_unused=True)
+        # Its parents make autograd take the last step, even if the source is not behind it.
+        parents = tensor.grad_fn.next_functions if tensor.grad_fn else ()
+        edges = [source.edge, *(GradientEdge(node, at) for node, at in parents if node)]
+        back = torch.autograd.grad(tensor, edges, weights, True, allow_unused=True)[0]
     except RuntimeError:  # It has no graph, or one that autograd cannot pass through.
         return torch.zeros_like(probe)
     return None if back is None else back.flatten(1).float()

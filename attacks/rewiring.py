@@ -34,7 +34,9 @@ class Rewiring:
         """Whether the outputs are more than a shift of those scores, as a one-hot row is."""
         try:
             for _ in range(draws):
-                logits, inner = self._run(sample.detach().requires_grad_(), learning=True)
+                logits, inner = self._run(leaf := sample.detach().requires_grad_(), learning=True)
+            if ends := [each for each in (logits, *inner) if each.requires_grad]:
+                torch.autograd.grad(ends, leaf, ends, allow_unused=True)  # It must not fail later.
             unchanged = draws > 1 or _alike(logits, member(sample))
         except torch.OutOfMemoryError:
             raise
