@@ -63,8 +63,8 @@ class Proposal:
 class Attack(ABC):
     """An attack's fields are its settings. It only proposes images; the harness scores them.
 
-    The harness calls `check`, `held_out` and `name_suffix` while it plans, and then `run` once for each
-    batch of images, in any process and order. Only `run` must be written.
+    The harness calls `check`, `held_out` and `name_suffix` while it plans, and then `run` once
+    for each batch of images, in any process and order. Only `run` must be written.
     """
 
     citation: ClassVar[str] = ""
