@@ -91,6 +91,8 @@ class Square(_FromTheLibrary):
 class AutoAttack(_FromTheLibrary):
     """Two forms of APGD, FAB and Square, each on the survivors of the last."""
 
+    thorough = True
+
     stages: Annotated[tuple[Stage, ...], MinLen(1)] = ("apgd-ce", "apgd-t", "fab-t", "square")
     """The attacks to run, in order."""
     steps: Count = 100

@@ -80,12 +80,12 @@ class Attack(ABC):
     """True if it is unbounded and seeks each image's nearest mistake, in the norm asked for.
     Its row then holds every distance. An image that it cannot break is returned unchanged."""
     black_box: ClassVar[bool] = False
-    one_step: ClassVar[bool] = False
-    """True if it takes a single step. A report warns of any longer attack that it beats."""
     for_ensembles: ClassVar[bool] = False
-    """True if it is made for ensembles. A report warns of an ensemble that has met none."""
+    """True if it is made for ensembles."""
     adaptive: ClassVar[bool] = False
     """True if it gets past masked gradients by itself, so that its result is a worst case."""
+    thorough: ClassVar[bool] = False
+    """True if its result is a worst case although it does not adapt."""
     expensive: ClassVar[bool] = False
     """True if it is so slow that presets give it fewer images."""
     batch_independent: ClassVar[bool] = False

@@ -26,7 +26,6 @@ class _ThroughART(GradientAttack):
 class FGSM(_ThroughART):
     """One gradient step of the whole budget."""
 
-    one_step = True
     citation = """@inproceedings{goodfellow2015explaining,
   title = {Explaining and Harnessing Adversarial Examples},
   author = {Goodfellow, Ian J. and Shlens, Jonathon and Szegedy, Christian},

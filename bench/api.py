@@ -162,6 +162,7 @@ def evaluate(
         allow_code: Whether to load TorchScript, `torch.export` and whole pickles, which can run
             any code, and a hub model's own Python files.
         rule: How the members' logits are combined; by default as the model says, or `softmax`.
+        attack: As for `run`; by default `triage`, the adaptive suite.
 
     The other arguments are those of `run`.
     """

@@ -11,7 +11,7 @@ from bench.errors import exits_as_errors
 from bench.measure.evaluation import Evaluation
 from bench.plan.given import plan_given
 from bench.plan.trained import plan_training
-from bench.running.execute import Outcome, choose_launcher, execute
+from bench.running.execute import FORCE_REDOES, Outcome, choose_launcher, execute
 from bench.running.progress import Reporter
 from bench.running.slurm import Slurm
 from bench.store.cache import Store
@@ -51,5 +51,5 @@ class Pipeline:
             model = outcome.records.models.get(spec.id)
             asked = any(isinstance(u, TrainUnit) and u.monitor for u in spec.weights.needs)
             if asked and model and model.training and not model.training.monitored:
-                self.reporter.say(f"{spec.title} was trained unmonitored; --force trains it again.")
+                self.reporter.say(f"{spec.title} was trained unmonitored. {FORCE_REDOES}")
         return outcome

@@ -1,13 +1,14 @@
 """The tables and warnings that a command prints when it is done."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console
 
 from reports.analysis.grouping import Scope, scopes_of
 from reports.formats.terminal import print_grid, print_notes, say
 from reports.records.collection import Collection
-from reports.sections.accuracy import accuracy_table, distance_table
+from reports.sections.accuracy import accuracy_table, distance_table, repairs_table
 from reports.sections.ranking import ranking_tables
 from reports.sections.threats import threats_table
 from reports.sections.warnings import sightings
@@ -16,17 +17,26 @@ from reports.text import one_line
 
 def print_summary(collection: Collection, console: Console) -> None:
     """Each dataset's accuracies and its rankings by the worst case, then the warnings."""
-    scopes = [scope for scope in scopes_of(collection) if scope.conditions]
+    scopes = [scope for scope in scopes_of(_with_stored_worst_cases(collection)) if scope.conditions]
     for scope in scopes:
         tables = [accuracy_table(scope), *ranking_tables(scope, brief=True)]
         if any(condition.first.distances for condition in scope.conditions):
             tables.insert(1, distance_table(scope))
-        if (others := threats_table(scope)).rows:
-            tables.append(others)
+        tables += [table for table in (repairs_table(scope), threats_table(scope)) if table.rows]
         for table in tables:
             print_grid(table, console)
         print_notes([note for table in tables for note in table.all_notes], console)
     print_warnings(scopes, console)
+
+
+def _with_stored_worst_cases(collection: Collection) -> Collection:
+    """Where a command measured no worst case, add the latest that an earlier one stored."""
+    lacking = {(result.model, result.norm, result.eps) for result in collection.results}
+    lacking -= {(r.model, r.norm, r.eps) for r in collection.results if r.is_worst_case}
+    stored = sorted(collection.stored_results(), key=lambda r: (not r.shortened, r.provenance.created))
+    latest = {(r.model, r.norm, r.eps): r for r in stored if r.is_worst_case}
+    added = [result for threat, result in latest.items() if threat in lacking]
+    return replace(collection, results=[*collection.results, *added])
 
 
 def print_warnings(scopes: Sequence[Scope], console: Console) -> None:

@@ -216,6 +216,6 @@ class Placement(Options):
     compile: Annotated[bool | None, _running(flag="--compile/--no-compile")] = None
     """Train with torch.compile and CUDA graphs; by default, only built-in code does."""
     force: Annotated[bool, _running()] = False
-    """Discard what is cached of this work, and redo it."""
+    """Redo all of this command's training and attacks, even if they are cached."""
     dry_run: Annotated[bool, _running()] = False
     """List the work and estimate its time."""

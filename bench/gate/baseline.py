@@ -12,12 +12,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bench.config import names
 from bench.errors import InputError
-from reports.records import Settings
+from reports.records import LISTED, Settings
 from reports.records.sealed import write_bytes
 from reports.text import NORMS, assignments, budget, flattened
 
 FORMAT = 1
 MAX_MEGABYTES = 32
+VERSION = r"-v\d+"
 
 Amount = Annotated[float, Field(ge=0)]
 Percent = Annotated[float, Field(ge=0, le=100)]
@@ -65,8 +66,11 @@ class Score(Strict):
     @property
     def question(self) -> tuple[object, ...]:
         """The attack and budget, the same for all versions of a suite and for a shortened one."""
-        suite = re.sub(r"(-v\d+)?(-short)?$", "", self.suite or "")
-        return self.attack.removesuffix("-short"), suite, self.threat
+        return bool(self.suite), self.cli_name, self.threat
+
+    @property
+    def cli_name(self) -> str:
+        return re.sub(f"({VERSION})?(-short)?$", "", self.suite or self.attack).replace("+", ",")
 
     @property
     def threat(self) -> tuple[float | None, str | None]:
@@ -79,7 +83,9 @@ class Score(Strict):
 
     @property
     def title(self) -> str:
-        title = f"{self.attack} ({self.suite})" if self.suite else self.attack
+        title = self.attack
+        if self.suite:  # A baseline does not say how strong its attacks are, but named suites are.
+            title = f"{title if re.search(VERSION, self.suite) else LISTED} ({self.suite})"
         if self.eps is None:
             return title
         return f"{title}, {NORMS.get(self.norm or '', self.norm)} {budget(self.eps)}"

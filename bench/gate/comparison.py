@@ -208,10 +208,10 @@ def _why_absent(score: Score, old: GatedModel, new: FoundModel) -> str:
             return reason
     alike = [other for other in new.results if other.question == score.question]
     alike += [other for other in new.results if other.threat == score.threat and other.eps]
-    if not alike:
-        return "Missing: the store has no such result."
-    advice = f"Ask for the baseline's --attack and --images again. {_how_to_renew(old, new)}"
-    return f"{_mismatch(score, alike[0])} {advice}"
+    cause = _mismatch(score, alike[0]) if alike else "Missing: the store has no such result."
+    attack = f" ({score.cli_name})" if score.sample else ""  # A headline is no name of an attack.
+    advice = f"Ask for the baseline's --attack{attack} and --images ({score.images}) again."
+    return f"{cause} {advice} {_how_to_renew(old, new)}"
 
 
 def _mismatch(old: Score, new: Score) -> str | None:

@@ -147,7 +147,7 @@ class Accuracy(Measurement):
         return Result(
             **self.common_fields([notes for notes, _ in stages] or [clean_notes]),
             black_box=bool(methods) and all(method.build().black_box for method in methods),
-            one_step=bool(methods) and all(method.build().one_step for method in methods),
+            thorough=any(each.build().adaptive or each.build().thorough for each in methods),
             for_ensembles=any(method.build().for_ensembles for method in methods),
             adaptive=any(method.build().adaptive for method in methods),
             repairs=dict(repairs),

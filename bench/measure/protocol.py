@@ -10,7 +10,7 @@ from attacks.contract import Attack
 from attacks.settings import Norm
 from bench.config import names
 from bench.config.presets import Preset
-from bench.config.request import Request
+from bench.config.request import EvalRequest, Request
 from bench.config.settings import Resolved, SettingLayers
 from bench.data import DataFacts
 from bench.errors import InputError
@@ -57,7 +57,8 @@ class Protocol:
         settings_types = {kind.name: kind.settings_type for kind in kinds if kind.name}
         # A suite that is one attack is asked for as that attack, so that it has both rows.
         others = [*settings_types, *(name for name in SUITES if name not in ATTACKS)]
-        wanted = [_spelling(reference, others) for reference in request.attacks or preset.attacks]
+        default = ("triage",) if isinstance(request, EvalRequest) else preset.attacks
+        wanted = [_spelling(reference, others) for reference in request.attacks or default]
         listed = unique([resolve(Attack, w, layers, others) for w in wanted if w not in others])
         self.methods = [
             revised_attack(each, facts, self.norm, store) for each in listed if self._has_norm(each)

@@ -25,6 +25,7 @@ from reports.records.collection import Collection
 from reports.text import counted
 
 MAX_WORKERS = 256
+FORCE_REDOES = "With --force, this command redoes all of its training and all of its attacks."
 
 
 def choose_launcher(placement: Placement, log: Callable[[str], None] = print) -> Launcher:
@@ -152,5 +153,5 @@ def execute(
         evaluation.collect(store, records)
     freed = (each.spec for each in plan if each.spec.weights.digest(store) is None)
     if labels := dict.fromkeys(spec.label for spec in freed if spec.id in records.models):
-        reporter.say(f"The weights of {', '.join(labels)} were freed. --force trains them again.")
+        reporter.say(f"The weights of {', '.join(labels)} were freed. {FORCE_REDOES}")
     return Outcome(records, failures, len(pending) - len(failures))

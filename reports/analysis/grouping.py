@@ -23,7 +23,7 @@ from reports.analysis.facts import (
 )
 from reports.analysis.statistics import mean
 from reports.model.palette import BUILT_IN, Style, distinct, style_of
-from reports.records import CLEAN, WORST_CASE, Data, Model, Profile, Result, StoredFinding
+from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE, Data, Model, Profile, Result, StoredFinding
 from reports.records.collection import Collection
 from reports.records.sealed import digest
 from reports.text import (
@@ -82,16 +82,16 @@ class Series:
 class Condition:
     first: Result
     results: dict[Series, list[Result]]
-    """A result for each seed that has one."""
+    """A result for each seed that has one. A worst case's also count every other stored attack."""
     detail: str = ""
     best_known: dict[Series, list[BestKnown]] = field(default_factory=dict)
-    """For a worst case: one for each of those results."""
+    """For a worst case: what the other attacks added to each of those results."""
     sweep: list["Condition"] = field(default_factory=list, repr=False)
     """The same attack on the same images at every budget, this one included, by rising ε."""
 
     @property
     def name(self) -> str:
-        return f"{self.first.attack} ({self.detail})" if self.detail else self.first.attack
+        return f"{self.first.heading} ({self.detail})" if self.detail else self.first.heading
 
     @property
     def threat(self) -> str:
@@ -105,8 +105,9 @@ class Condition:
 
     @property
     def brief(self) -> str:
-        eps = self.first.eps
-        return self.first.attack + ("" if eps is None else f" at ε = {budget(eps)}")
+        first = self.first
+        name = first.attack if first.thorough else first.suite or first.attack
+        return name + ("" if first.eps is None else f" at ε = {budget(first.eps)}")
 
     def accuracy(self, series: Series) -> float:
         accuracies = [result.accuracy for result in self.results[series]]
@@ -238,9 +239,15 @@ def _scope(
         scope.series = sorted(series, key=lambda each: families.index(_family(each)))
     profiles = grouped(sorted(collection.profiles, key=lambda p: p.id), lambda p: p.model)
     for each in scope.series:
-        if found := [profile for model in each.models for profile in profiles.get(model.id, [])]:
+        if found := [_checked(p, model) for model in each.models for p in profiles.get(model.id, [])]:
             scope.profiles[each] = found
     return scope
+
+
+def _checked(profile: Profile, model: Model) -> Profile:
+    """A transfer matrix follows the members' own gradients, so signs of masking apply to it."""
+    masking = model.masking if profile.method == TRANSFER_MATRIX else []
+    return profile.model_copy(update={"flags": profile.flags + masking})
 
 
 def _rankings(conditions: Sequence[Condition]) -> dict[Condition, str]:
@@ -251,7 +258,7 @@ def _rankings(conditions: Sequence[Condition]) -> dict[Condition, str]:
         strength = _position(str(first.suite).rpartition("-v")[0], SUITE_ORDER)
         return first.shortened, -len(condition.results), strength, first.eps, -first.images
 
-    worst = sorted((c for c in conditions if c.first.attack == WORST_CASE), key=order)
+    worst = sorted((c for c in conditions if c.first.is_worst_case), key=order)
     firsts = [condition.first for condition in worst]
     wishes = [f"{first.norm}-{budget(first.eps or 0)}-{first.suite}" for first in firsts]
     identities = [(f.suite, f.revision, f.eps, f.settings, f.indices) for f in firsts]
@@ -346,9 +353,8 @@ def conditions_of(
 ) -> list[Condition]:
     """Group the results of these series, in the order of a table's rows."""
     owners = {model.id: each for each in series for model in each.models}
-    models = {model.id: model for each in series for model in each.models}
     places = {model: place for place, model in enumerate(owners)}
-    ours = [check.checked(r, models[r.model]) for r in results if r.model in owners]
+    ours = [check.checked(result) for result in results if result.model in owners]
     ours.sort(key=lambda result: (places[result.model], result.provenance.created, result.id))
     conditions = []
     for alike in grouped(ours, lambda result: (_attack_key(result), result.eps)).values():
@@ -356,9 +362,10 @@ def conditions_of(
         condition = Condition(newest[0], grouped(newest, lambda result: owners[result.model]))
         changed = without_prefix(flattened(condition.first.changed), condition.first.method)
         condition.detail = ", ".join(filter(None, [condition.first.suite, *changed.values()]))
-        if condition.first.attack == WORST_CASE:
+        if condition.first.is_worst_case:
             for each, seeds in condition.results.items():
                 condition.best_known[each] = list(map(check.best_known, seeds))
+                condition.results[each] = [known.result for known in condition.best_known[each]]
         conditions.append(condition)
     conditions.sort(key=_condition_order)
     for rivals in grouped(conditions, lambda c: (c.threat, c.first.images)).values():

@@ -111,11 +111,11 @@ def result_rows(collection: Collection) -> list[FlatRow]:
     for result in sorted(collection.results, key=order):
         model = collection.models[result.model]
         row = _shared(model, result) | {name: read(result) for name, read in _OUTCOME.items()}
-        findings, known = model.flags + check.findings(result), check.best_known(result)
+        findings, known = model.flags + check.checked(result).flags, check.best_known(result)
         row["warnings"] = _listed(dict.fromkeys(finding.code for finding in findings))
-        row["best_known"] = None if result.eps is None else known.accuracy
+        row["best_known"] = None if result.eps is None else known.result.accuracy
         row["best_known_by"] = _listed(f"{name}={n}" for name, n in known.broken_by.items())
-        row["met_ensemble_attack"] = check.met_ensemble_attack(model)
+        row["met_ensemble_attack"] = check.met_ensemble_attack(model.id)
         row["passes"] = result.passes
         row["repairs"] = _listed(f"{name}={n}" for name, n in result.repairs.items())
         rows.append({name: _portable(row[name]) for name in RESULT_COLUMNS})
@@ -154,7 +154,7 @@ def matrix_rows(collection: Collection) -> list[FlatRow]:
     ):
         model = collection.models[matrix.model]
         row = _shared(model, matrix) | matrix.model_dump(include=set(_CELL))
-        row["warnings"] = _listed(dict.fromkeys(finding.code for finding in model.flags))
+        row["warnings"] = _listed(dict.fromkeys(f.code for f in model.flags + model.masking))
         for source, counts in enumerate(matrix.fooled):
             for target, fooled in enumerate(counts):
                 rate = fooled / matrix.attacked if matrix.attacked else math.nan

@@ -6,14 +6,13 @@ import jinja2
 
 from reports.analysis.grouping import Scope, Series
 from reports.model.table import Cell, note_lines
-from reports.records import CLEAN
 from reports.sections.cells import (
     accuracy_cell,
-    best_known_cell,
     condition_cells,
     data_footnotes,
     is_repeat,
 )
+from reports.sections.ranking import no_worst_case
 from reports.text import assignments, counted
 
 MOST_ROWS = 24
@@ -38,21 +37,21 @@ def model_summary(scope: Scope, series: Series) -> str:
     rows = []
     for condition in measured[:MOST_ROWS]:
         cell = accuracy_cell(condition, series)
-        known = best_known_cell(condition, series)
-        rows.append([*condition_cells(condition), cell, Cell(interval=cell.interval), known])
+        rows.append([*condition_cells(condition), cell, Cell(interval=cell.interval)])
     results = [result for condition in measured for result in condition.results[series]]
     findings = [
         *(f for m in series.models for f in m.flags),
         *(f for r in results for f in r.flags),
     ]
-    notes = []
+    notes = no_worst_case(scope, [series])
     if len(measured) > MOST_ROWS:
         notes.append(f"The full report has {counted(len(measured) - MOST_ROWS, 'more row')}.")
     if len(series.models) > 1:
         notes.append("Accuracies are means over seeds, ± their standard error.")
     footnotes = [*data_footnotes(scope.data), *(f for r in rows for c in r for f in c.footnotes)]
-    leading = next((c for c in (*scope.rankings, *measured) if series in c.results), None)
-    attacked = leading if leading and leading.first.attack != CLEAN else None
+    attacks = (*scope.rankings, *(condition for condition in measured if condition.threat))
+    attacked = next((condition for condition in attacks if series in condition.results), None)
+    leading = attacked or next(iter(measured), None)
     return (
         templates()
         .get_template("summary.html")

@@ -158,17 +158,18 @@ def _records(scopes: Sequence[Scope], collection: Collection) -> Iterator[tuple[
     """The facts that the page shows of each record. A model's command is its cheapest result's."""
     shown = {m.id: series for scope in scopes for series in scope.series for m in series.models}
     conditions = [condition for scope in scopes for condition in scope.conditions]
-    checked = {r.id: r for c in conditions for results in c.results.values() for r in results}
+    flags = {r.id: r.flags for c in conditions for seeds in c.results.values() for r in seeds}
+    flags |= {profile.id: profile.flags for scope in scopes for profile in scope.all_profiles}
     commands: dict[str, str] = {}
     measured = collection.measured
     for record in sorted((r for r in measured if r.model in shown), key=lambda r: r.seconds):
         model, name = collection.models[record.model], shown[record.model].name
         facts: dict[str, object] = {"Settings": assignments(record.settings)}
-        what, findings = record.method, [*model.flags, *record.flags]
-        if isinstance(result := checked.get(record.id, record), Result):
-            at = "" if result.eps is None else f" at ε = {budget(result.eps)}"
-            what, findings = f"{result.suite or result.attack}{at}", [*findings, *result.flags]
-            facts = {"Right": _outcome(result), "Passes": result.passes, **facts}
+        what, findings = record.method, [*model.flags, *flags.get(record.id, record.flags)]
+        if isinstance(record, Result):
+            at = "" if record.eps is None else f" at ε = {budget(record.eps)}"
+            what = f"{record.suite or record.attack}{at}"
+            facts = {"Right": _outcome(record), "Passes": record.passes, **facts}
         facts["Seconds"] = f"{record.seconds:,.1f}"
         commands.setdefault(model.id, record.command)
         yield record.id, _record(f"{name}, {what}", model, record, facts, findings, record.command)

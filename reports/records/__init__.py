@@ -18,6 +18,8 @@ Settings = dict[str, JsonValue]
 
 CLEAN = "clean"
 WORST_CASE = "worst-case"
+LISTED = "listed attacks"
+"""The heading of a `worst-case` record whose attacks are too weak to give a worst case."""
 TRANSFER_MATRIX = "transfer-matrix"
 SURVIVED, BROKEN, NOT_ATTEMPTED = "s", "b", "-"
 
@@ -193,8 +195,8 @@ class Result(MeasurementRecord):
     """None for `clean` and for an unbounded attack."""
     norm: Literal["linf", "l2"] | None
     black_box: bool
-    one_step: bool
-    """True if every attack of it takes a single step."""
+    thorough: bool
+    """True if some attack of it is strong enough for a report to speak of a worst case."""
     for_ensembles: bool
     """True if some attack of it is made for ensembles."""
     libraries: list[str]
@@ -225,6 +227,14 @@ class Result(MeasurementRecord):
     and None where none did."""
 
     _migrate = model_validator(mode="before")(with_attack_traits)
+
+    @property
+    def is_worst_case(self) -> bool:
+        return self.attack == WORST_CASE and self.thorough
+
+    @property
+    def heading(self) -> str:
+        return LISTED if self.attack == WORST_CASE and not self.thorough else self.attack
 
     @property
     def images(self) -> int:

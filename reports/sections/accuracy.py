@@ -11,7 +11,6 @@ from reports.records import CLEAN, WORST_CASE, Result
 from reports.sections.cells import (
     CONDITION_COLUMNS,
     accuracy_cell,
-    best_known_cell,
     condition_cells,
     count_cell,
     is_repeat,
@@ -19,6 +18,8 @@ from reports.sections.cells import (
     scope_table,
     series_cell,
 )
+from reports.sections.ranking import no_worst_case
+from reports.sections.terms import REPAIRS
 from reports.text import NORMS, counted
 
 
@@ -27,7 +28,8 @@ def section(scopes: Sequence[Scope]) -> Section:
         "An image counts only if it is right both clean and under attack. Compare two attacks "
         "only where they had the same number of images."
     )
-    parts = partial(accuracy_table, with_seeds=True), _first_to_break, distance_table, _passes
+    every_attack = partial(accuracy_table, with_seeds=True)
+    parts = every_attack, repairs_table, _first_to_break, distance_table, _passes
     tables = [make(scope) for scope in scopes for make in parts]
     return Section("accuracy", "Every attack", intro, tables, view=TRUST)
 
@@ -40,14 +42,9 @@ def accuracy_table(scope: Scope, *, with_seeds: bool = False) -> Table:
         attack, headers = condition.first.attack, condition_cells(condition)
         cells = best_in_bold([accuracy_cell(condition, series) for series in scope.series])
         starts_block = attack != previous and previous in (CLEAN, WORST_CASE)
-        known = [replace(best_known_cell(condition, s), detail="") for s in scope.series]
-        is_undercut = any(cell.number for cell in known)
-        if is_undercut or not is_repeat(condition, scope):
-            rows.append(Row(headers + cells, attack == WORST_CASE, starts_block))
+        if not is_repeat(condition, scope):
+            rows.append(Row(headers + cells, condition.first.is_worst_case, starts_block))
             previous = attack
-        if is_undercut:  # It names its suite, since sorting can part it from that row.
-            name = replace(headers[0], text="best known")
-            rows.append(Row([name, *headers[1:], *known], indented=True))
     if rows and (with_seeds or any(len(series.models) > 1 for series in scope.series)):
         seeds = [count_cell(len(series.models)) for series in scope.series]
         rows.append(Row([Cell("seeds"), Cell(), Cell(), *seeds], rule_above=True))
@@ -55,6 +52,7 @@ def accuracy_table(scope: Scope, *, with_seeds: bool = False) -> Table:
     if any(condition.threat for condition in scope.conditions):
         mixed = any(c.threat and c.first.norm == "l2" for c in scope.conditions)
         notes.append("ε is an L∞ budget" + (" unless it says L2." if mixed else "."))
+    notes += no_worst_case(scope, scope.series)
     caption = f"Accuracy (%) on {scope.name}, clean and under attack."
     return _by_condition(scope, "accuracy", caption, rows, notes)
 
@@ -83,6 +81,31 @@ def distance_table(scope: Scope) -> Table:
     caption = f"The median distance at which an image of {scope.name} breaks."
     columns = [Cell("Defense"), *map(heading, unbounded)]
     return replace(scope_table(scope, "distortion", caption, columns, rows, notes), folded=True)
+
+
+def repairs_table(scope: Scope) -> Table:
+    """A row for each repair that broke an image. A suite stands for its attacks' own rows."""
+
+    def count(condition: Condition, series: Series, name: str) -> Cell:
+        digits = int(len(series.models) > 1)
+        return measured_cell(condition, series, lambda result: result.repairs.get(name), digits)
+
+    rows, notes, seen = [], [], set()
+    for condition in scope.conditions:
+        results = [result for seeds in condition.results.values() for result in seeds]
+        for name in dict.fromkeys(name for r in results for name, n in r.repairs.items() if n):
+            cells = [count(condition, series, name) for series in scope.series]
+            if (line := (name, condition.threat, *(cell.value for cell in cells))) not in seen:
+                seen.add(line)
+                attack, *threat = condition_cells(condition)
+                heading = replace(attack, text=name, detail=condition.first.suite or attack.text)
+                rows.append(Row([heading, *threat, *cells]))
+                notes += [f"{name}: {REPAIRS[name]}"] if name in REPAIRS else []
+    if any(each.first.distances and each.first.repairs for each in scope.conditions):
+        notes.append("For curve, the count is of images that broke at a clearly smaller ε.")
+    caption = f"Images of {scope.name} that fell only after the attack had adapted, by the repair."
+    table = _by_condition(scope, "repairs", caption, rows, list(dict.fromkeys(notes)))
+    return replace(table, columns=[Cell("Repair"), *table.columns[1:]])
 
 
 def _first_to_break(scope: Scope) -> Table:

@@ -12,13 +12,11 @@ from reports.analysis.statistics import mean
 from reports.model.figure import Curve, Figure, Plot
 from reports.model.section import Section
 from reports.model.table import About, Cell, Evidence
-from reports.records import WORST_CASE
 from reports.sections.cells import (
-    UNDERCUT,
+    LOWERED,
     about_series,
     accuracy_cell,
     averaged,
-    best_known_cell,
     clean_cell,
     is_repeat,
     result_footnotes,
@@ -30,8 +28,8 @@ from reports.text import NORMS, budget, counted
 
 MOST_TICKS, POINTS = 6, 100
 NOTE = (
-    "ε = 0 is clean accuracy on the same images. An image that broke at a smaller ε stays broken, "
-    "and a worst case is drawn at its best known accuracy. Bars are 95% intervals."
+    "ε = 0 is clean accuracy on the same images. An image that broke at a smaller ε stays broken. "
+    "Bars are 95% intervals."
 )
 
 
@@ -94,23 +92,18 @@ def _lower(last: Cell, new: Cell) -> Cell:
 
 
 def _still_standing(condition: Condition, series: Series) -> Cell:
-    own = accuracy_cell(condition, series)
-    if condition.first.attack == WORST_CASE:
-        lower = best_known_cell(condition, series)
-    else:
-        results = condition.results[series]
-        swept = [result for c in condition.sweep for result in c.results.get(series, [])]
-        known = [
-            best_known(r, [other for other in swept if other.model == r.model]) for r in results
-        ]
-        lower = Cell()
-        if earlier := [record for each in known for record in each.records]:
-            note = "Less the images that broke at a smaller ε."
-            evidence = Evidence((*(result.id for result in results), *earlier), note=note)
-            lower = replace(averaged(100 * each.accuracy for each in known), evidence=evidence)
-    footnotes = tuple(footnote for footnote in own.footnotes if footnote != UNDERCUT)
-    cell = lower if lower.number else own
-    return with_interval(replace(cell, footnotes=footnotes), condition.first.images)
+    own, results = accuracy_cell(condition, series), condition.results[series]
+    if condition.first.is_worst_case:  # It counts the smaller budgets already.
+        return replace(own, footnotes=tuple(f for f in own.footnotes if f != LOWERED))
+    swept = [result for c in condition.sweep for result in c.results.get(series, [])]
+    known = [best_known(r, [other for other in swept if other.model == r.model]) for r in results]
+    if not (earlier := [record for each in known for record in each.records]):
+        return own
+    note = "Less the images that broke at a smaller ε."
+    evidence = Evidence((*(result.id for result in results), *earlier), note=note)
+    cell = averaged(100 * each.result.accuracy for each in known)
+    cell = replace(cell, evidence=evidence, footnotes=own.footnotes)
+    return with_interval(cell, condition.first.images)
 
 
 def _whole_curves(scope: Scope) -> Figure:

@@ -17,10 +17,10 @@ SHORTENED = Footnote(
 )
 WARNED = Footnote("!", "warning", "this number may not hold; see the warnings.")
 FEWER_SEEDS = Footnote("*", "fewer seeds", "not every seed of this model has this result.")
-UNDERCUT = Footnote(
+LOWERED = Footnote(
     "↓",
-    "best known is lower",
-    "another stored attack, at this or a smaller ε, broke images that this suite left standing.",
+    "lowered by other attacks",
+    "it also counts the images that stored attacks outside the suite broke, at this or a smaller ε.",
 )
 VALIDATION = Footnote("§", "validation split", "held-out training images, not the test images.")
 
@@ -83,32 +83,28 @@ def model_cell(series: Series, read: Callable[[Model], float | None], digits: in
 
 def accuracy_cell(condition: Condition, series: Series) -> Cell:
     cell = measured_cell(condition, series, lambda result: 100 * result.accuracy)
-    if any(known.records for known in condition.best_known.get(series, [])):
-        cell = replace(cell, footnotes=(*cell.footnotes, UNDERCUT))
-    return with_interval(cell, condition.first.images)
-
-
-def best_known_cell(condition: Condition, series: Series) -> Cell:
-    """Empty unless it is lower than the worst case. Its detail says what makes it so."""
     seeds = condition.best_known.get(series, [])
-    if not (others := [record for known in seeds for record in known.records]):
-        return Cell()
-    ids = [result.id for result in condition.results[series]]
-    cell = averaged(100 * known.accuracy for known in seeds)
-    broken_by = Counter[str]()
-    for known in seeds:
-        broken_by.update(known.broken_by)
-    (most, _), *rest = counts = broken_by.most_common()
-    images = counted(broken_by.total(), "image")
-    over = f" over {len(seeds)} seeds" if len(seeds) > 1 else ""
-    note = (
-        f"The suite's accuracy, less {images}{over} that other attacks broke: "
-        f"{', '.join(f'{name} {count}' for name, count in counts)}."
-    )
-    evidence = Evidence((*ids, *others), note=note)
-    detail = f"{most}{f' and {len(rest)} more' if rest else ''}: {images}"
-    cell = Cell(detail=detail, value=cell.value, evidence=evidence)
+    if cell.evidence and (others := [record for known in seeds for record in known.records]):
+        counts = ", ".join(f"{name} {n}" for name, n in _also_broken(condition, series).items())
+        note = f"The suite's accuracy, less the images that other attacks broke: {counts}."
+        evidence = Evidence((*cell.evidence.records, *others), cell.evidence.values, note)
+        cell = replace(cell, footnotes=(*cell.footnotes, LOWERED), evidence=evidence)
     return with_interval(cell, condition.first.images)
+
+
+def also_broken_cell(condition: Condition, series: Series) -> Cell:
+    """Name the attacks outside the suite that lowered a worst case, if any did."""
+    if not (counts := _also_broken(condition, series)):
+        return Cell()
+    (most, _), *rest = counts.most_common()
+    seeds = len(condition.results[series])
+    images = counted(counts.total(), "image") + (f" over {seeds} seeds" if seeds > 1 else "")
+    return Cell(f"{most}{f' and {len(rest)} more' if rest else ''}: {images}")
+
+
+def _also_broken(condition: Condition, series: Series) -> Counter[str]:
+    seeds = condition.best_known.get(series, [])
+    return sum((Counter(known.broken_by) for known in seeds), Counter[str]())
 
 
 def clean_cell(condition: Condition, series: Series, among: Iterable[Condition] = ()) -> Cell:
@@ -162,14 +158,15 @@ def condition_cells(condition: Condition) -> list[Cell]:
     eps = "" if first.eps is None else budget(first.eps)
     if eps and first.norm == "l2":
         eps = f"{eps} {NORMS['l2']}"
-    name = Cell(first.attack, condition.detail, about=about_condition(condition))
+    name = Cell(first.heading, condition.detail, about=about_condition(condition))
     return [name, Cell(eps, value=first.eps), count_cell(first.images)]
 
 
 def is_repeat(condition: Condition, scope: Scope) -> bool:
-    """The worst case of one attack is that attack's own row again."""
+    """Whether it only repeats the row of its one attack."""
     first = condition.first
-    return any(
+    lowered = any(known.records for seeds in condition.best_known.values() for known in seeds)
+    return not lowered and any(
         (other.first.attack, other.threat, other.first.indices)
         == (first.suite, condition.threat, first.indices)
         and other.first.settings == first.settings.get(other.first.method, {})

@@ -1,4 +1,4 @@
-"""Clean against worst-case accuracy over each defense's tries, and the defenses at equal clean
+"""Clean against robust accuracy over each defense's tries, and the defenses at equal clean
 accuracy."""
 
 import math
@@ -215,7 +215,7 @@ def _figure(name: str, where: str, frontiers: Sequence[Frontier]) -> Figure:
         "Up and to the right is better. Bars are 95% intervals. Numbers are values of the setting "
         "in brackets. A try that another of the same defense beats on both axes is not drawn."
     ]
-    axes = "Clean accuracy (%)", "Worst-case accuracy (%)"
+    axes = "Clean accuracy (%)", "Robust accuracy (%)"
     plots = [Plot(where, *axes, curves, least_x_span=5)] if curves else []
     return Figure(name, "Each defense's frontier.", plots, notes)
 
@@ -285,7 +285,7 @@ def _tries(name: str, caption: str, frontiers: Sequence[Frontier], *, beaten: bo
                 model_cell(each.series, _seconds, 0),
             ]
             rows.append(Row(cells, rule_above=bool(rows) and each is listed[0]))
-    columns = "Defense", "Setting", "Clean", "95% interval", "Worst case", "95% interval"
+    columns = "Defense", "Setting", "Clean", "95% interval", "Robust", "95% interval"
     return Table(
         name,
         caption,

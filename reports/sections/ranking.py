@@ -9,13 +9,14 @@ from reports.analysis.statistics import compare, unbeaten
 from reports.model.figure import Figure, Plot
 from reports.model.section import BEST, Section
 from reports.model.table import About, Cell, Evidence, Footnote, Ranking, Row, Table, best_in_bold
+from reports.records import LISTED
 from reports.sections.cells import (
     SHORTENED,
     WARNED,
     about_condition,
     about_series,
     accuracy_cell,
-    best_known_cell,
+    also_broken_cell,
     clean_cell,
     count_cell,
     scope_figure,
@@ -27,7 +28,8 @@ from reports.sections.published import published_table
 from reports.sections.terms import in_levels, terms_table
 from reports.text import budget, counted
 
-NOTHING = "Only a worst case is ranked, and none is here. To get one: bench run --attack fast"
+HOW_TO_RANK = "For a worst case, add --attack triage."
+NOTHING = f"Only a worst case is ranked, and none is here. {HOW_TO_RANK}"
 WITHIN_NOISE = "within noise"
 CLEAN_NOTE = "Clean accuracy is on the same images."
 GAP_NOTE = "Gaps are in points, from a paired test; p ≥ 0.05 counts as within noise."
@@ -53,6 +55,25 @@ def section(scopes: Sequence[Scope]) -> Section:
     return Section("ranking", "Ranking", "", items, view=BEST, otherwise=NOTHING)
 
 
+def no_worst_case(scope: Scope, among: Sequence[Series]) -> list[str]:
+    """Say which attacks these models have met, where none of them gives a worst case."""
+    ranked = {(series, c.threat) for c in scope.rankings for series in c.results}
+    weak = [
+        (series, condition.first.suite)
+        for condition in scope.conditions
+        for series in among
+        if condition.first.heading == LISTED
+        and series in condition.results
+        and (series, condition.threat) not in ranked
+    ]
+    suites = " or ".join(dict.fromkeys(str(suite) for _, suite in weak))
+    text = (
+        f"The accuracy under {suites} is no worst case, and is not ranked: a stronger attack may "
+        f"leave far less. {HOW_TO_RANK}"
+    )
+    return [text] if weak else []
+
+
 def ranking_tables(scope: Scope, *, brief: bool = False) -> list[Table]:
     """One for each worst case. A brief one has only the columns that fit a terminal."""
     return [_ranking_table(scope, condition, brief) for condition in scope.rankings]
@@ -71,10 +92,10 @@ def _ranking_table(scope: Scope, condition: Condition, brief: bool) -> Table:
         "#": [ranks.get(series, Cell()) for series in listed],
         "Defense": [series_cell(series) for series in listed],
         "Worst case": best_in_bold(worst),
-        "Best known": [best_known_cell(condition, series) for series in listed],
         "95% interval": [Cell(interval=cell.interval, evidence=cell.evidence) for cell in worst],
         "Clean": best_in_bold([clean_cell(condition, s, scope.conditions) for s in listed]),
         "Gap to first": [gaps.get(s, Cell()) for s in listed],
+        "Also broken by": [also_broken_cell(condition, series) for series in listed],
         "Seeds": [] if brief else [count_cell(len(condition.results[s])) for s in listed],
     }
     columns = {
@@ -204,8 +225,6 @@ def _lead(scope: Scope, condition: Condition, series: Series) -> str:
         f"On {first.images:,} {images} of {scope.name}, {series.in_a_sentence} keeps {worst.main}% "
         f"under attack at {condition.threat}{levels}, and gets {clean.main}% clean."
     )
-    if (known := best_known_cell(condition, series)).number:
-        text += f" Its best known accuracy is {known.main}%{known.bracketed_detail}."
     return " ".join([text, *(CAVEATS[each] for each in worst.footnotes if each in CAVEATS)])
 
 

@@ -33,13 +33,22 @@ DEFENSES = {
 SUITES = {
     "fast": "PGD, and then MORA, an attack made for ensembles.",
     "standard": "PGD, MORA (made for ensembles), its targeted form, and AutoAttack.",
-    "triage": "An attack made for ensembles, which spends its steps on images near to breaking.",
+    "triage": "An attack that repairs masked gradients, and spends its steps on images near to "
+    "breaking.",
+}
+REPAIRS = {
+    "straight-through": "the gradient was passed around a step that blocks or distorts it.",
+    "inner-scores": "the attack used the scores from before the model hides or combines them.",
+    "soft-relu": "ReLUs were smoothed in the backward pass.",
+    "neighbours": "the gradient was averaged over nearby images, since the loss is rough.",
+    "queries": "a random search used the model's outputs, and no gradient.",
+    "mean-loss": "the attack raised the mean loss over the model's random draws.",
+    "arc": "ARC, an attack made for ensembles that choose a member at random.",
 }
 NUMBERS = {
-    "Worst case": "The share of images that are right when clean and under every attack of the "
-    "suite. A stronger attack can only lower it.",
-    "Best known": "The same, counting too the images that any other stored attack broke at this "
-    "or a smaller ε. It is shown where it is lower. Ranks go by the suite, which all rows met.",
+    "Worst case": "The share of images that are right when clean, under every attack of the "
+    "suite, and under any other stored attack at this or a smaller ε. A stronger attack can only "
+    "lower it.",
     "Seed": "One training run. Comparing two methods, and not just two sets of weights, takes "
     "several.",
 }

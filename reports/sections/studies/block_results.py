@@ -16,7 +16,6 @@ from reports.sections.cells import (
     FEWER_SEEDS,
     about_attack,
     accuracy_cell,
-    best_known_cell,
     clean_cell,
     data_footnotes,
     model_cell,
@@ -51,6 +50,7 @@ class BlockResults:
         self.typed_dataset, self.measures = block.dataset, block.measures
         self.dataset = title_of(block.dataset) if self._homes else block.dataset
         self.entries = self._with_sweeps_in_order(block.entries)
+        self.measures = list(map(self._with_heading, block.measures))
         facts = [entry.facts for entry in self.entries]
         self._usual = _usual(facts)
         names = headings(
@@ -60,6 +60,12 @@ class BlockResults:
         if any(name.detail for name in names):  # The report's names are shorter than such lists.
             homed = ((entry, self._home(entry)) for entry in self.entries)
             self._headings |= {entry.series: Cell(home.name) for entry, home in homed if home}
+
+    def _with_heading(self, measure: Measure) -> Measure:
+        """A study's record says `worst-case` for any list of attacks, as a result's does."""
+        conditions = filter(None, (self.condition(entry, measure) for entry in self.entries))
+        heading = next((condition.first.heading for condition in conditions), measure.attack)
+        return measure.model_copy(update={"attack": heading})
 
     def _with_sweeps_in_order(self, entries: Sequence[StudyEntry]) -> list[StudyEntry]:
         """Ensembles of one label all carry a setting that one of them has, and go by its value."""
@@ -138,8 +144,6 @@ class BlockResults:
         if not (series and condition):
             return Cell()
         cell = accuracy_cell(condition, series)
-        if (known := best_known_cell(condition, series)).number:
-            cell = replace(cell, detail=f"best known {known.main}")
         if len(series.models) < len(entry.models) and FEWER_SEEDS not in cell.footnotes:
             return replace(cell, footnotes=(*cell.footnotes, FEWER_SEEDS))
         return cell

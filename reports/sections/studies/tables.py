@@ -42,7 +42,7 @@ def accuracy_table(name: str, study: StudyRecord, block: BlockResults) -> Table:
     rows = [
         Row(
             [*row_heading(measure), *[count_cell(measure.images)] * mixed, *line],
-            headline=measure.method == WORST_CASE,
+            headline=measure.attack == WORST_CASE,
             rule_above=_starts_a_part(measures, number),
         )
         for number, (measure, line) in enumerate(zip(measures, lines, strict=False))
