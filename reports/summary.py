@@ -17,7 +17,9 @@ from reports.text import one_line
 
 def print_summary(collection: Collection, console: Console) -> None:
     """Each dataset's accuracies and its rankings by the worst case, then the warnings."""
-    scopes = [scope for scope in scopes_of(_with_stored_worst_cases(collection)) if scope.conditions]
+    scopes = [
+        scope for scope in scopes_of(_with_stored_worst_cases(collection)) if scope.conditions
+    ]
     for scope in scopes:
         tables = [accuracy_table(scope), *ranking_tables(scope, brief=True)]
         if any(condition.first.distances for condition in scope.conditions):
@@ -33,8 +35,9 @@ def _with_stored_worst_cases(collection: Collection) -> Collection:
     """Where a command measured no worst case, add the latest that an earlier one stored."""
     lacking = {(result.model, result.norm, result.eps) for result in collection.results}
     lacking -= {(r.model, r.norm, r.eps) for r in collection.results if r.is_worst_case}
-    stored = sorted(collection.stored_results(), key=lambda r: (not r.shortened, r.provenance.created))
-    latest = {(r.model, r.norm, r.eps): r for r in stored if r.is_worst_case}
+    stored = [result for result in collection.stored_results() if result.is_worst_case]
+    stored.sort(key=lambda result: (not result.shortened, result.provenance.created))
+    latest = {(result.model, result.norm, result.eps): result for result in stored}
     added = [result for threat, result in latest.items() if threat in lacking]
     return replace(collection, results=[*collection.results, *added])
 

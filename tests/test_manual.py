@@ -1,3 +1,4 @@
+import ast
 import re
 from pathlib import Path
 
@@ -14,6 +15,25 @@ RESULTS = ROOT / "docs/results.md"
 def test_its_tables_are_what_the_records_say():
     for page, text in rewritten_pages().items():
         assert page.read_text("utf-8") == text, f"{page.name}: run `python -m docs.tables`"
+
+
+def warning_codes(source):
+    tree = ast.parse(source)
+    assignments = (node for node in tree.body if isinstance(node, ast.Assign))
+    constants = {ast.unparse(node.targets[0]): node.value for node in assignments}
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if ast.unparse(call.func) in ("Finding", "StoredFinding", "masking"):
+            for code in (*call.args[:1], *(k.value for k in call.keywords if k.arg == "code")):
+                if isinstance(code := constants.get(ast.unparse(code), code), ast.Constant):
+                    yield code.value
+
+
+def test_it_lists_every_warning_once():
+    packages = ("attacks", "bench", "defenses", "reports")
+    files = (file for package in packages for file in (ROOT / package).rglob("*.py"))
+    codes = {code for file in files for code in warning_codes(file.read_bytes())}
+    listed = re.findall(r"(?m)^\| `(.*?)` \|", (ROOT / "docs/warnings.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(codes)
 
 
 @pytest.mark.parametrize(("dataset", "name"), [("svhn", "SVHN"), ("cifar10", "CIFAR-10")])

@@ -23,7 +23,16 @@ from reports.analysis.facts import (
 )
 from reports.analysis.statistics import mean
 from reports.model.palette import BUILT_IN, Style, distinct, style_of
-from reports.records import CLEAN, TRANSFER_MATRIX, WORST_CASE, Data, Model, Profile, Result, StoredFinding
+from reports.records import (
+    CLEAN,
+    TRANSFER_MATRIX,
+    WORST_CASE,
+    Data,
+    Model,
+    Profile,
+    Result,
+    StoredFinding,
+)
 from reports.records.collection import Collection
 from reports.records.sealed import digest
 from reports.text import (
@@ -239,7 +248,9 @@ def _scope(
         scope.series = sorted(series, key=lambda each: families.index(_family(each)))
     profiles = grouped(sorted(collection.profiles, key=lambda p: p.id), lambda p: p.model)
     for each in scope.series:
-        if found := [_checked(p, model) for model in each.models for p in profiles.get(model.id, [])]:
+        if found := [
+            _checked(p, model) for model in each.models for p in profiles.get(model.id, [])
+        ]:
             scope.profiles[each] = found
     return scope
 

@@ -20,7 +20,7 @@ FEWER_SEEDS = Footnote("*", "fewer seeds", "not every seed of this model has thi
 LOWERED = Footnote(
     "↓",
     "lowered by other attacks",
-    "it also counts the images that stored attacks outside the suite broke, at this or a smaller ε.",
+    "it also counts images that stored attacks outside the suite broke, at this or a smaller ε.",
 )
 VALIDATION = Footnote("§", "validation split", "held-out training images, not the test images.")
 

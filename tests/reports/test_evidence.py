@@ -27,7 +27,7 @@ def copied_command(page):
 def test_a_command_copied_from_the_page_gives_the_number_beside_it(browser, cli, tmp_path):
     first, again = tmp_path / "first", tmp_path / "again"
     flags = "--defense gaussian-noise --set gaussian-noise.sigma=0.2 --preset smoke --members 2"
-    flags += " --seeds 0,1 --attack fgsm,bim --eps 20/255 --images 40 --save-adversarial"
+    flags += " --seeds 0,1 --attack fgsm,mora --eps 20/255 --images 40 --save-adversarial"
     cli(f"""run {flags} --name "it's $mine" --out {first}""")
     page, shown = browser.new_page(permissions=["clipboard-read"]), []
     page.goto((first / "report" / "index.html").as_uri())
@@ -74,7 +74,7 @@ def test_a_choice_is_written_in_the_order_given(cli, store, tmp_path):
     with (tmp_path / "paper" / "accuracy-svhn.csv").open(encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     assert header[3:-1] == ["FDT-hybrid", "DVERGE", "PGD-AT"]
-    assert [row[:2] for row in rows if row[0] not in ("best known (fast-v1)", "seeds")] == [
+    assert [row[:2] for row in rows if row[0] != "seeds"] == [
         ["clean", ""],
         ["worst-case (fast-v1)", "0.02"],
         ["mim", "0.02"],

@@ -351,6 +351,17 @@ def test_another_way_of_measuring_is_named_with_the_way_to_renew(gate, change, w
     assert (ended.code, words in ended.text, advice in ended.text) == (1, True, True), ended.text
 
 
+@pytest.mark.parametrize(
+    ("suite", "title", "flag"),
+    [("fast-v1", "worst-case", "fast"), ("bim+pgd", "listed attacks", "bim,pgd")],
+)
+def test_a_baseline_of_other_attacks_says_which_to_ask_for(gate, suite, title, flag):
+    old, new = (records(attack="worst-case", result={"suite": s}) for s in (suite, "triage-v1"))
+    text = gate(old, new).text
+    assert f"FAIL adp, {title} ({suite})" in text
+    assert f"--attack ({flag}) and --images (100)" in text
+
+
 def test_a_loss_against_a_baseline_without_revisions_may_be_a_stronger_attack(gate):
     ended = gate(records(), records(30, result={"revision": "new"}))
     assert (ended.code, "renew it with --update" in ended.text) == (1, True)

@@ -89,15 +89,15 @@ def test_output_noise_is_flagged_and_broken(evaluate):
     assert worst.correct <= row(evaluate("honest"), "bim").correct + 4
 
 
-def test_a_black_box_that_beats_the_gradients_is_stored_as_a_warning(evaluate):
+def test_a_black_box_that_beats_the_gradients_lowers_the_best_known_accuracy(evaluate):
     frame = evaluate("rounded", "bim,spsa", **{"spsa.steps": 30, "spsa.samples": 32})
-    assert "black-box-wins" in row(frame, "bim").warnings
+    assert "spsa" in row(frame, "bim").best_known_by
     assert row(frame, "worst-case").correct < row(frame, "bim").correct - 10
 
 
 def test_too_few_steps_are_flagged(evaluate):
     frame = evaluate("honest", "fgsm,bim", **{"bim.steps": 2})
-    assert {"unconverged", "one-step-wins"} <= set(row(frame, "bim-short").warnings.split(";"))
+    assert "unconverged" in row(frame, "bim-short").warnings
 
 
 @pytest.mark.parametrize("cheat", ["honest", "scaled", "detached", "rounded", "voting"])

@@ -76,8 +76,8 @@ def test_seeds_of_different_revisions_are_never_averaged(cli):
 
 def test_results_of_an_edited_attack_are_not_ranked_with_the_old(cli):
     for defense, body in (("vanilla", "problem.x"), ("gaussian-noise", "problem.x + 0")):
-        source = f"import bench\nclass At(bench.Attack):\n def run(self, problem): return {body}"
-        Path("at.py").write_text(source)
+        source = "import bench\nclass At(bench.Attack):\n thorough = True\n"
+        Path("at.py").write_text(f"{source} def run(self, problem): return {body}")
         cli(f"run --defense {defense} --attack at.py:At --preset smoke --members 1")
     (scope,) = scopes_of(read_stores("runs"))
     assert [len(ranking.results) for ranking in scope.rankings] == [1, 1]
