@@ -170,7 +170,7 @@ class Accuracy(Measurement):
         )
 
     def _flags(self, stages: Sequence[tuple[UnitNotes, Columns]]) -> list[StoredFinding]:
-        attacks, flags = [method.build() for method in self.methods], {}
+        attacks, flags = [method.build() for method in self.methods], dict[str, StoredFinding]()
         adapted = any(attack.adaptive for attack in attacks)
         for attack, (notes, columns) in zip(attacks, stages, strict=True):
             if finding := unconverged(int(columns["late"].sum()), int(columns["eligible"].sum())):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from reports.analysis.grouping import Condition, Scope, Series, grouped
 from reports.model.section import THREATS, Section
 from reports.model.table import Cell, Row, Table, best_in_bold
-from reports.records import CLEAN, Profile
+from reports.records import CLEAN, LISTED, Profile
 from reports.sections.cells import (
     about_attack,
     about_condition,
@@ -31,9 +31,10 @@ def section(scopes: Sequence[Scope]) -> Section:
 def threats_table(scope: Scope) -> Table:
     """It has no rows while all that is known is the worst case in one norm."""
     lines = list(_headlines(scope))
-    if lines or len({condition.first.norm for condition in scope.rankings}) > 1:
+    attacked = [*scope.rankings, *(c for c in scope.conditions if c.first.heading == LISTED)]
+    if lines or len({condition.first.norm for condition in attacked}) > 1:
         clean = [condition for condition in scope.conditions if condition.first.attack == CLEAN]
-        lines = [*_accuracies(clean), *_accuracies(list(scope.rankings)), *lines]
+        lines = [*_accuracies(clean), *_accuracies(attacked), *lines]
     shown = [series for series in scope.series if any(series in cells for _, cells in lines)]
     rows = [
         Row([heading, *best_in_bold([cells.get(series, Cell()) for series in shown])])
@@ -57,7 +58,7 @@ def _accuracies(conditions: Sequence[Condition]) -> Iterator[Line]:
             if condition.results.keys() <= seen:
                 continue
             seen |= condition.results.keys()
-            name = " ".join(filter(None, [condition.first.attack, condition.threat]))
+            name = " ".join(filter(None, [condition.first.heading, condition.threat]))
             detail = filter(None, [counted(condition.first.images, "image"), condition.detail])
             heading = Cell(name, ", ".join(detail), about=about_condition(condition))
             yield heading, {each: accuracy_cell(condition, each) for each in condition.results}

@@ -144,7 +144,7 @@ def test_a_dataset_name_cannot_leave_the_folder(tmp_path):
     "collection", [Collection(), collect(make_model(training=None)), clean_only()]
 )
 def test_a_store_without_attacks_says_what_to_run(collection, tmp_path):
-    assert "bench run --attack" in write_report(collection, tmp_path).read_text(encoding="utf-8")
+    assert "add --attack triage" in write_report(collection, tmp_path).read_text(encoding="utf-8")
 
 
 def test_damaged_records_are_named_and_damaged_samples_are_passed_over(tmp_path):

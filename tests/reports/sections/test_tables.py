@@ -307,7 +307,7 @@ def test_the_whole_curve_and_its_median():
     scope = scope_of(model, make_result(model, "curve", "-bbbs", **found))
     (curve,) = budgets.section([scope]).items[0].curves
     assert list(curve.y) == [20 * sum(x < d for d in (0.01, 0.02, 0.04, 9)) for x in curve.x]
-    accuracies, _, distances, passes = accuracy.section([scope]).items
+    accuracies, *_, distances, passes = accuracy.section([scope]).items
     assert (accuracies.rows, texts(distances)) == ([], [["vanilla", "0.0200"]])
     assert texts(passes) == [["curve", "", "5", "90"]]
 

@@ -36,7 +36,7 @@ def test_they_are_estimated_shown_beside_the_worst_cases_and_gated(tmp_path, cap
     threats = first_numbers(report / "threats-digits.csv")
     for name in ("clean", "corruptions", "fourier"):
         assert threats[name] == pytest.approx(100 * row(frame, name).accuracy)
-    assert "worst-case L∞ ε = 0.1" in threats
+    assert "listed attacks L∞ ε = 0.1" in threats
     by_corruption = first_numbers(report / "corruptions-digits.csv")
     assert by_corruption.pop("mean") == pytest.approx(threats["corruptions"])
     assert sum(by_corruption.values()) / 15 == pytest.approx(threats["corruptions"])
