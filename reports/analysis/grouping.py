@@ -25,6 +25,7 @@ from reports.analysis.statistics import mean
 from reports.model.palette import BUILT_IN, Style, distinct, style_of
 from reports.records import (
     CLEAN,
+    LISTED,
     TRANSFER_MATRIX,
     WORST_CASE,
     Data,
@@ -401,7 +402,15 @@ def _condition_order(condition: Condition) -> tuple[object, ...]:
     first = condition.first
     attack = _position(first.method, ATTACK_ORDER), first.black_box, first.eps is None
     threat = first.norm != "linf", first.eps or 0
-    return *attack, first.attack, *threat, -first.images, condition.detail, first.id
+    return (
+        *attack,
+        first.attack,
+        first.heading == LISTED,
+        *threat,
+        -first.images,
+        condition.detail,
+        first.id,
+    )
 
 
 def _position(name: str, order: Sequence[str]) -> int:

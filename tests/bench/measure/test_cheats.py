@@ -37,7 +37,7 @@ def evaluate(tmp_path_factory):
     (out / "models.py").write_text(MODELS.format(out=str(out)))
 
     def evaluate(name, attack="fgsm,bim,mora", **settings):
-        settings = {"mora.steps": 20, "mora.betas": 0.5} if "mora" in attack else settings
+        settings = {"mora.steps": 20, "mora.betas": 0.5} if "mora" in str(attack) else settings
         options = {"attack": attack, "eps": 0.2, "images": 48, "settings": settings}
         model = f"{out}/models.py:{name}"
         return bench.evaluate(
@@ -106,3 +106,9 @@ def test_triage_is_as_strong_as_bim_and_mora(evaluate, cheat):
     assert triage.suite == "triage-v1"
     assert triage.warnings == ""
     assert triage.correct <= theirs.correct
+
+
+def test_without_an_attack_a_given_model_meets_the_adaptive_suite(evaluate):
+    frame = evaluate("rounded", None)
+    assert list(frame.attack) == ["clean", "worst-case", "triage"]
+    assert "straight-through" in row(frame, "worst-case").repairs

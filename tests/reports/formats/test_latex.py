@@ -21,7 +21,7 @@ def test_the_main_document_compiles_as_it_is(report, compiled, tmp_path):
 
 def test_an_empty_report_compiles(compiled, tmp_path):
     write_report(Collection(), tmp_path)
-    assert "bench run --attack fast" in compiled(tmp_path)
+    assert "--attack triage" in compiled(tmp_path)
 
 
 def test_every_table_and_figure_goes_into_a_two_column_paper_at_a_readable_size(
