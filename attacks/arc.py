@@ -59,7 +59,7 @@ def _nearest_boundary(problem: Problem, images: Tensor, member: Tensor) -> list[
     for rival in rivals.T:
         lead = score_of(logits, predicted) - score_of(logits, rival)
         gradient = torch.autograd.grad(lead.sum(), leaf, retain_graph=True)[0].nan_to_num(0, 0, 0)
-        towards = problem.threat.direction(-gradient, images, problem.x)
+        towards = problem.threat.direction(-gradient, problem.x)
         slope = per_image((-gradient * towards).flatten(1).sum(1)).clamp(min=TINY)
         boundaries.append((per_image(lead.detach()) / slope, gradient / slope, towards))
     tables = [torch.stack(each) for each in zip(*boundaries, strict=True)]

@@ -11,8 +11,9 @@ from torch import Tensor
 from attacks.adapting import Adaptive
 from attacks.contract import Problem, Proposal
 from attacks.losses import Runs, clean_standing
-from attacks.search import GradientAttack, Search, Trials
+from attacks.search import MOST_RIGHT, GradientAttack, Search, Trials
 from attacks.settings import lowered
+from attacks.sigma_zero import STEPS, sigma_zero
 from attacks.step import Cosine
 from attacks.target import Answer
 
@@ -42,8 +43,6 @@ _TRIAL = CurveRun(20, first_step=1.0)
 _FIRST_SHARE = 0.004  # of the largest change that an image can have
 _LAST_FACTOR = 0.002
 _GROWTH = 1.5
-# Of a randomised model's draws. It is under a half, since the nearest success is a lucky one.
-_MOST_RIGHT = 0.35
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,7 @@ class CurveAttack(GradientAttack):
 }"""
     bounded = False
     minimal = True
+    norms = ("linf", "l2", "l1", "l0")
     adaptive = True
     batch_independent = False
 
@@ -81,8 +81,8 @@ class _Nearest(Adaptive):
     def __init__(self, problem: Problem, effort: float, stream: int = 0) -> None:
         super().__init__(problem, effort, stream)
         self.clean, self.rivals = clean_standing(problem)
-        self.diameter = problem.threat.diameter(problem.x[0].numel())
-        self.eps.fill_(_FIRST_SHARE * self.diameter)
+        self.diameter = problem.threat.diameter(values := problem.x[0].numel())
+        self.eps.fill_(problem.threat.usual(values) or _FIRST_SHARE * self.diameter)
 
     @property
     def progress(self) -> Tensor:
@@ -91,6 +91,8 @@ class _Nearest(Adaptive):
     def run(self) -> None:
         for run in RUNS:
             self._shrink(run)
+        if self.problem.norm == "l0":
+            sigma_zero(self, math.ceil(self.effort * STEPS))
 
     def resume(self) -> None:
         self._shrink(_TRIAL)
@@ -119,7 +121,7 @@ class _Shrinking(Search):
     def judge(self, trials: Trials, answer: Answer, score: Tensor) -> tuple[Tensor, Tensor]:
         threat, clean = self.problem.threat, self.clean[trials.image]
         fell, distance = (
-            answer.right(trials.y) <= _MOST_RIGHT,
+            answer.right(trials.y) <= MOST_RIGHT,
             threat.size(trials.current - trials.x),
         )
         found = distance.masked_fill(~fell, math.inf)

@@ -18,6 +18,7 @@ from attacks.triage import Stages
 @dataclass(frozen=True)
 class _Reweighing(GradientAttack):
     citation = YU
+    norms = ("linf", "l2", "l1")
     for_ensembles = True
 
     steps: Count = 100

@@ -40,7 +40,5 @@ class SquareSearch(Search):
         pattern = inside * signs.where(striped < _STRIPED_SHARE, signs[..., :1])
         # The square's share of the budget, doubled so that it can reverse what is there.
         threat, share = self.problem.threat, side.square() / (height * width)
-        change = pattern / per_image(threat.size(pattern)) * share ** (1 / threat.order)
-        return replace(
-            trials, current=threat.project(trials.best + 2 * threat.eps * change, trials.x)
-        )
+        length = 2 * threat.eps * share ** (1 / max(2, threat.order))
+        return replace(trials, current=threat.step(trials.best, pattern, length, trials.x))

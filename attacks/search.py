@@ -20,6 +20,9 @@ STEPS_BETWEEN_READS = 10
 HOSTS = ("cpu",)
 """The devices whose values can be read without a wait."""
 BROKEN = -math.inf
+MOST_RIGHT = 0.35
+"""A nearest mistake may be right in this share of a randomised model's draws. It is under a half,
+since the nearest of many is a lucky one."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from annotated_types import Ge, Gt, Le
 Rule = Literal["softmax", "logits", "vote"]
 """The built-in combiners, named here so that options can list them without importing torch."""
 
-Norm = Literal["linf", "l2"]
+Norm = Literal["linf", "l2", "l1", "l0"]
 """The threats, likewise."""
 
 Count = Annotated[int, Gt(0)]

@@ -50,7 +50,7 @@ def with_neighbours(base: Guide, threat: Threat) -> Guide:
         if not x.requires_grad:
             return real, logits
         keys = torch.randint(2**62, (_NEIGHBOURS, len(x)), device=x.device)
-        near = [base((x + threat.eps * threat.draw(key, x)).clamp(0, 1))[1] for key in keys]
+        near = [base(with_gradient_of(x, threat.start(key, x.detach())))[1] for key in keys]
         return real, with_gradient_of(torch.stack(near).mean(0), logits)
 
     return guide

@@ -14,8 +14,9 @@ from attacks.citations import YU
 from attacks.contract import Problem, Proposal
 from attacks.losses import Runs, clean_standing
 from attacks.queries import SquareSearch
-from attacks.search import GradientAttack, Search
+from attacks.search import BROKEN, GradientAttack, Search
 from attacks.settings import lowered
+from attacks.sigma_zero import STEPS, sigma_zero
 from attacks.stand_ins import with_neighbours
 from attacks.step import Constant, Cosine
 from attacks.survivors import Survivors
@@ -60,6 +61,7 @@ class Triage(GradientAttack):
 
     citation = YU
     for_ensembles = True
+    norms = ("linf", "l2", "l1", "l0")
     adaptive = True
     batch_independent = False
 
@@ -106,6 +108,11 @@ class Stages(Adaptive):
         if (abandoned & self.broken).any():
             for stage, images in zip(STAGES, skipped, strict=True):
                 self._run_stage(stage, effort, images)
+        if self.problem.norm == "l0" and len(rows := self.standing()):
+            sparsest = Survivors(self.problem)
+            sparsest.scores.masked_fill_(self.broken, BROKEN)
+            sigma_zero(sparsest, math.ceil(self.effort * STEPS), enough=self.problem.eps)
+            self.offer(rows, self.problem.threat.project(sparsest.images, self.problem.x)[rows])
 
     def resume(self) -> None:
         self._run_stage(_TRIAL, self.effort)
