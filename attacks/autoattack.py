@@ -29,7 +29,7 @@ class _FromTheLibrary(Attack):
   year = {2020}
 }"""
     libraries = ("pyautoattack",)
-    norms = ("linf", "l2")
+    norms = ("linf", "l2", "l1")
     expensive = True
 
     def _run(self, problem: Problem, stages: Sequence[Stage], **effort: int) -> Proposal:

@@ -16,6 +16,7 @@ from attacks.contract import Finding
 from attacks.findings import RANDOMISED, ZERO_GRADIENTS, masking
 from attacks.survivors import Survivors
 
+_L1_RESTARTS, _L1_TARGETS = 5, 5
 _CHECKS = {
     "randomized defense": RANDOMISED,
     "zero gradient": ZERO_GRADIENTS,
@@ -45,7 +46,8 @@ def run_stage(
     problem = survivors.problem
     model, x, y = problem.model, problem.x[rows].contiguous(), problem.y[rows].long()
     height, width = x.shape[2:]
-    down, across = _padding(height, width) if (stage, problem.norm) == ("square", "l2") else (0, 0)
+    tiled = stage == "square" and problem.norm != "linf"
+    down, across = _padding(height, width) if tiled else (0, 0)
 
     def scores(images: Tensor) -> Tensor:
         return survivors.deciding_scores(images[..., :height, :width])
@@ -59,12 +61,14 @@ def run_stage(
         norm=problem.norm.capitalize(),
         seed=problem.seeds[0],
     )
+    sparse = problem.norm == "l1"  # The standard suite has other settings for it.
     # APGD derives its schedule from the iterations when it is made.
     for name in ("apgd", "apgd_targeted"):
         apgd = type(getattr(suite, name))(
             scores,
             n_iter=steps,
-            n_restarts=1,
+            n_restarts=_L1_RESTARTS if sparse and name == "apgd" else 1,
+            use_largereps=sparse,
             norm=suite.norm,
             eps=problem.eps,
             device=x.device,
@@ -75,7 +79,8 @@ def run_stage(
     suite.square.n_queries = queries
     # More targets than wrong classes crash it, but only once an image survives that long.
     targets = min(targets, model.classes - 1)
-    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = targets
+    suite.fab.n_target_classes = targets
+    suite.apgd_targeted.n_target_classes = min(targets, _L1_TARGETS) if sparse else targets
     with _contained(suite.logger, x.device) as records:
         padded = F.pad(x, (0, across, 0, down))
         images, _ = suite.run_standard_evaluation(padded, y, batch_size=len(x))
@@ -84,7 +89,7 @@ def run_stage(
 
 
 def _padding(height: int, width: int) -> tuple[int, int]:
-    """Rows and columns to add where the tiles of L2 Square's start would overhang and crash."""
+    """Rows and columns to add where the tiles of Square's L2 or L1 start would overhang and crash."""
     tile = height // 5
     offset = (height - 5 * tile) // 2
     if tile == 1 or (tile and min(height % tile, width % tile) >= offset):

@@ -105,17 +105,16 @@ class _Redrawn:
     crops: bool
     flips: tuple[int, ...]
     channels_last: bool
-    mixing: Tensor | None = None
-
-    def pixels(self, image: Tensor) -> Tensor:
-        if self.crops:
-            image = center_crop(image, self.size)
-        image = F.interpolate(image, self.size, mode="bilinear", antialias=True)
-        return image.flip(self.flips).movedim(1, -1)
+    mixing: Tensor
 
     def __call__(self, image: Tensor) -> Tensor:
-        mixed = self.pixels(image) @ self.mixing
+        mixed = _pixels(image, self.size, self.crops, self.flips) @ self.mixing
         return mixed if self.channels_last else mixed.movedim(-1, 1)
+
+
+def _pixels(image: Tensor, size: list[int], crops: bool, flips: tuple[int, ...]) -> Tensor:
+    image = center_crop(image, size) if crops else image
+    return F.interpolate(image, size, mode="bilinear", antialias=True).flip(flips).movedim(1, -1)
 
 
 def _image_links(tensor: Tensor, place: Hashable, image: Tensor) -> Iterable[Link]:
@@ -125,7 +124,7 @@ def _image_links(tensor: Tensor, place: Hashable, image: Tensor) -> Iterable[Lin
     wanted, size = _centred(values).view(-1, values.shape[3]), list(values.shape[1:3])
     for crops in (False, True):
         for flips in ((), (2,), (3,), (2, 3)):
-            pixels = _Redrawn(size, crops, flips, channels_last).pixels(image.detach())
+            pixels = _pixels(image.detach(), size, crops, flips)
             given = _centred(pixels).view(-1, image.shape[1])
             mixing = (given.T @ given).pinverse(1e-5) @ given.T @ wanted
             fit = _cosine(given @ mixing, wanted)

@@ -4,11 +4,9 @@ import math
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from attacks import streams
 from attacks.search import Search, Trials
-from attacks.target import Answer
 from attacks.threat import per_image
 
 _STRIPED_SHARE = 0.15
@@ -18,14 +16,8 @@ _WIDEST = 0.7  # of the image's shorter side
 class SquareSearch(Search):
     """Each query changes one random square of the best image so far."""
 
-    @torch.no_grad()
-    def look(self, trials: Trials) -> tuple[Answer, Tensor, Tensor]:
-        answer = self.problem.model.answer(trials.current)
-        _, score = answer.mean(lambda logits, rule: self.loss(logits, rule, trials))
-        return answer, score, torch.zeros_like(trials.x)
-
-    def step(self, trials: Trials) -> Trials:
-        trials = super().step(trials)
+    def step(self, trials: Trials, *, last: bool = False) -> Trials:
+        trials = super().step(trials, last=True)
         keys, (_, channels, height, width) = (
             streams.substream(trials.key, trials.step),
             trials.x.shape,

@@ -90,9 +90,9 @@ class Search:
             wanted = len(left) if on_host else 1 << (len(left) - 1).bit_length()
             width = min(wanted, self.problem.batch_size, len(trials.left))
             rows = (trials.left == 0).byte().argsort(stable=True)[:width]
-            batch, block = trials.at(rows), min(STEPS_BETWEEN_READS, max(left[:width]))
-            for _ in range(block):
-                batch = self.step(batch)
+            batch, longest = trials.at(rows), max(left[:width])
+            for step in range(block := min(STEPS_BETWEEN_READS, longest)):
+                batch = self.step(batch, last=step + 1 == longest)
                 if on_host and not batch.left.all():
                     break
             for table, values in zip(trials.tensors(), batch.tensors(), strict=True):
@@ -104,9 +104,10 @@ class Search:
             trials.left.mul_(needed.flatten())
             left = [count for count in trials.left.tolist() if count]
 
-    def step(self, trials: Trials) -> Trials:
+    def step(self, trials: Trials, *, last: bool = False) -> Trials:
+        """If this is the `last` look at all of the trials, it needs no gradient."""
         live = trials.left > 0
-        answer, score, gradient = self.look(trials)
+        answer, score, gradient = (self.glance if last else self.look)(trials)
         score, eps = self.judge(trials, answer, score)
         better = live if self.keeps_last else live & (score < trials.lowest)
         threat = THREATS[self.problem.norm](per_image(eps))
@@ -133,6 +134,13 @@ class Search:
             total = loss.sum() if loss.requires_grad else 0 * trials.current.sum()
             (gradient,) = torch.autograd.grad(total, trials.current)
         return answer, score.detach(), gradient
+
+    @torch.no_grad()
+    def glance(self, trials: Trials) -> tuple[Answer, Tensor, Tensor]:
+        """As `look`, with zeros for the gradient."""
+        answer = self.problem.model.answer(trials.current)
+        _, score = answer.mean(lambda logits, rule: self.loss(logits, rule, trials))
+        return answer, score, torch.zeros_like(trials.x)
 
     def judge(self, trials: Trials, answer: Answer, score: Tensor) -> tuple[Tensor, Tensor]:
         """Each trial's final score, and its budget for the next step."""

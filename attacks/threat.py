@@ -16,7 +16,7 @@ TINY = torch.finfo(torch.float32).tiny
 _ROUNDING = 1e-6
 _BISECTIONS = 18
 _CIFAR_VALUES = 3 * 32 * 32
-_MOST_BELOW_USUAL = 100
+_MOST_BELOW_USUAL = 50
 
 
 def per_image(values: Tensor) -> Tensor:

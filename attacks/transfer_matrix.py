@@ -22,6 +22,7 @@ class PairwiseTransfer:
     """PGD on each member alone, to the last step, scored on every member."""
 
     version: ClassVar[int] = 2
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
     libraries: ClassVar[tuple[str, ...]] = ()
 
     steps: Count = 50

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from reports.records.sealed import digest
 
-NORMS = {"linf": "L∞", "l2": "L2"}
+NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 
 
 def legible(text: str) -> str:
@@ -30,6 +30,11 @@ def budget(eps: float) -> str:
     if round(eps, 4) != eps and levels and abs(eps * 255 - levels) < 1e-6:
         return f"{levels:g}/255"
     return f"{eps:g}"
+
+
+def budget_in(norm: str | None, eps: float) -> str:
+    """As in `0.01` for L∞, which goes without saying, or `0.5 L2`."""
+    return budget(eps) if norm in (None, "linf") else f"{budget(eps)} {NORMS[str(norm)]}"
 
 
 def natural(text: str) -> list[str | float]:

@@ -127,8 +127,7 @@ class _Estimating(Search):
 
     @torch.no_grad()
     def look(self, trials: Trials) -> tuple[Answer, Tensor, Tensor]:
-        answer = self.problem.model.answer(trials.current)
-        _, score = answer.mean(lambda logits, rule: self.loss(logits, rule, trials))
+        answer, score, _ = self.glance(trials)
         size = max(self.problem.batch_size, _PIXELS_AT_ONCE // trials.x[0].numel())
         keys, group = streams.substream(trials.key, trials.step), max(1, size // self.spsa.samples)
         groups = (each.split(group) for each in (trials.current, trials.y, keys))

@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from attacks.settings import Norm as NormName
 from bench.config import names
 from bench.config.options import Decides, Option, Options, options_of
 from bench.config.settings import parse_value
@@ -87,7 +88,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Rule = Annotated[Literal["softmax", "logits", "vote"], one_of("rule", "softmax", "logits", "vote")]
 Split = Annotated[Literal["test", "val"], one_of("split", "test", "val")]
-Norm = Annotated[Literal["linf", "l2"], one_of("norm", "linf", "l2")]
+Norm = Annotated[NormName, one_of("norm", *get_args(NormName))]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Models = Annotated[
     tuple[Any, ...], BeforeValidator(_models), Field(min_length=1, max_length=MAX_MEMBERS)
@@ -122,8 +123,8 @@ class Request(Options):
     corruptions, fourier, certify."""
     eps: Annotated[Numbers[Positive], _attacks("0.01,8/255")] = ()
     """Budgets; pixels lie in 0..1."""
-    norm: Annotated[Norm, _attacks("linf|l2")] = "linf"
-    """The budget's norm; linf by default."""
+    norm: Annotated[Norm, _attacks("linf|l2|l1|l0")] = "linf"
+    """The budget's norm; linf by default. l0 counts changed values."""
     images: Annotated[Count | None, _attacks("N")] = None
     """Attack the first N test images."""
     save_adversarial: Annotated[bool, _attacks()] = False

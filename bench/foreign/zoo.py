@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +20,8 @@ from bench.models.weight_files import diagnose
 
 PREFIX = "robustbench:"
 IMAGENET = "imagenet"
-THREAT_MODELS = {"linf": "Linf", "l2": "L2"}
+THREAT_MODELS = defaultdict(lambda: "Linf", l2="L2")
+"""The zoo has no models for L1 or L0, so those threats meet its L∞ models."""
 
 
 def weights_path(name: str, dataset: str, norm: str, model_dir: Path) -> Path:

@@ -1,5 +1,6 @@
 """What a command asks of each ensemble: attacks, budgets, image counts and suites."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from attacks.builtin import ATTACKS
 from attacks.contract import Attack
 from attacks.settings import Norm
+from attacks.threat import THREATS
 from bench.config import names
 from bench.config.presets import Preset
 from bench.config.request import EvalRequest, Request
@@ -33,6 +35,14 @@ SUITES = {
     "standard": Suite("standard", 1, ("pgd", "mora", "mora-mt", "autoattack")),
     "triage": Suite("triage", 1, ("triage",)),
 }
+SPARSE_ATTACKS = {"l1": ["triage"], "l0": ["curve", "triage"]}
+"""The attacks that take the place of a preset's, in the norms that its suite lacks."""
+
+
+def usual_budgets(facts: DataFacts, norm: Norm) -> Sequence[float]:
+    if usual := THREATS[norm].usual(math.prod(facts.shape)):
+        return usual, 2 * usual
+    return facts.eps if norm == "linf" else facts.l2_eps
 
 
 class Protocol:
@@ -48,7 +58,12 @@ class Protocol:
         self.norm: Norm = request.norm
         self.keep_images = request.save_adversarial
         self.explicit = bool(request.attacks)
-        defaults = facts.eps if self.norm == "linf" else facts.l2_eps
+        defaults = usual_budgets(facts, self.norm)
+        for eps in request.eps:
+            try:
+                THREATS[self.norm](eps).refuse_if_senseless(math.prod(facts.shape))
+            except ValueError as error:
+                raise InputError(str(error)) from None
         self.budgets = list(request.eps or defaults[: preset.budgets])
         self.expensive_budgets = list(request.eps or defaults[: preset.expensive_budgets])
         self.count = min(request.images or preset.images, facts.test_images)
@@ -58,7 +73,8 @@ class Protocol:
         # A suite that is one attack is asked for as that attack, so that it has both rows.
         others = [*settings_types, *(name for name in SUITES if name not in ATTACKS)]
         default = ("triage",) if isinstance(request, EvalRequest) else preset.attacks
-        wanted = [_spelling(reference, others) for reference in request.attacks or default]
+        references = request.attacks or SPARSE_ATTACKS.get(self.norm, default)
+        wanted = [_spelling(reference, others) for reference in references]
         listed = unique([resolve(Attack, w, layers, others) for w in wanted if w not in others])
         self.methods = [
             revised_attack(each, facts, self.norm, store) for each in listed if self._has_norm(each)
@@ -81,6 +97,8 @@ class Protocol:
         self.suites = {
             suite: [resolve(Attack, name, layers) for name in suite.attacks] for suite in suites
         }
+        for methods in self.suites.values():
+            methods[:] = filter(self._has_norm, methods)
 
     def count_for(self, methods: Sequence[Method[Attack]]) -> int:
         return (
@@ -103,7 +121,8 @@ class Protocol:
             return True
         if self.explicit:
             raise InputError(
-                f"{method.name} has no {self.norm} form, only {', '.join(attack.norms)}."
+                f"{method.name} has no {self.norm} form, only {', '.join(attack.norms)}. "
+                "triage and curve have every norm."
             )
         return False
 

@@ -72,6 +72,8 @@ class MemberTransfer(Measurement):
     def plan(cls, spec: EnsembleSpec, protocol: Protocol) -> Sequence["MemberTransfer"]:
         if (settings := protocol.named.get(cls.name)) is None:
             return []
+        if protocol.norm not in PairwiseTransfer.norms:
+            raise InputError(f"{cls.name} has no {protocol.norm} form.")
         if spec.members < 2:
             if protocol.explicit:
                 raise InputError(f"{cls.name} needs at least two members.")

@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from attacks.threat import THREATS
 from bench.config import names
 from bench.config.presets import Preset
 from bench.config.request import MAX_UNITS, EvalRequest, TrainRequest
@@ -177,7 +178,8 @@ class Grid:
             self.changes[f"{used.name} in place of {all_named}"] = None
         if written is None:
             return settings, {eps: eps for eps in variant.eps}
-        scaling, norm = Scaling(written, used), names.fold(variant.norm or DEFAULT.norm)
+        scaling = Scaling(written, used)
+        norm: Any = names.match(variant.norm or DEFAULT.norm, THREATS, "norm")
         budgets = {scaling.eps(eps, norm): eps for eps in variant.eps}
         if list(budgets) != list(budgets.values()):
             now, before = (", ".join(map(budget, each)) for each in (budgets, budgets.values()))

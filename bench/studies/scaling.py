@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from attacks.settings import Norm
 from bench.config import names
 from bench.config.settings import parse_value
 from bench.data import DataFacts
+from bench.measure.protocol import usual_budgets
 from defenses import DEFENSES
 
 TRAINING_BUDGETS = [
@@ -31,8 +33,8 @@ class Scaling:
     written: DataFacts
     used: DataFacts
 
-    def eps(self, eps: float, norm: str = "linf") -> float:
-        ours, theirs = (f.l2_eps if norm == "l2" else f.eps for f in (self.written, self.used))
+    def eps(self, eps: float, norm: Norm = "linf") -> float:
+        ours, theirs = (usual_budgets(facts, norm) for facts in (self.written, self.used))
         if ours == theirs:
             return eps
         if eps > ours[1]:

@@ -21,6 +21,7 @@ WORST_CASE = "worst-case"
 LISTED = "listed attacks"
 """The heading of a `worst-case` record whose attacks are too weak to give a worst case."""
 TRANSFER_MATRIX = "transfer-matrix"
+Norm = Literal["linf", "l2", "l1", "l0"]
 SURVIVED, BROKEN, NOT_ATTEMPTED = "s", "b", "-"
 
 
@@ -193,7 +194,7 @@ class Result(MeasurementRecord):
     `-short` added where one was shortened."""
     eps: float | None
     """None for `clean` and for an unbounded attack."""
-    norm: Literal["linf", "l2"] | None
+    norm: Norm | None
     black_box: bool
     thorough: bool
     """True if some attack of it is strong enough for a report to speak of a worst case."""
@@ -267,7 +268,7 @@ class Headline(Frozen):
     share: float
     """From 0 to 1."""
     eps: float | None = None
-    norm: Literal["linf", "l2"] | None = None
+    norm: Norm | None = None
     is_accuracy: bool = True
 
 
@@ -284,7 +285,7 @@ class Profile(MeasurementRecord):
     method: str
     """The word by which `--attack` asks for it."""
     eps: float | None = None
-    norm: Literal["linf", "l2"] | None = None
+    norm: Norm | None = None
     images: int
     headlines: list[Headline] = []
 
@@ -305,7 +306,7 @@ class TransferMatrix(Profile):
 
     method: str = TRANSFER_MATRIX
     eps: float
-    norm: Literal["linf", "l2"]
+    norm: Norm
     attacked: int
     """How many of the images every member gets right; only those are attacked."""
     fooled: list[list[int]]

@@ -5,7 +5,7 @@ It is stored for good, under the same rules as `reports.records`.
 
 from typing import Literal
 
-from reports.records import Frozen, Settings
+from reports.records import Frozen, Norm, Settings
 from reports.records.collection import Collection
 
 StudyLayout = Literal[
@@ -21,7 +21,7 @@ class Measure(Frozen):
     detail: str
     """A worst case's suite, and the settings that differ from the preset's."""
     eps: float | None
-    norm: Literal["linf", "l2"] | None
+    norm: Norm | None
     images: int
     written_eps: float | None
     """The study's own ε, before it was scaled to other data."""

@@ -50,8 +50,8 @@ def accuracy_table(scope: Scope, *, with_seeds: bool = False) -> Table:
         rows.append(Row([Cell("seeds"), Cell(), Cell(), *seeds], rule_above=True))
     notes = []
     if any(condition.threat for condition in scope.conditions):
-        mixed = any(c.threat and c.first.norm == "l2" for c in scope.conditions)
-        notes.append("ε is an L∞ budget" + (" unless it says L2." if mixed else "."))
+        mixed = any(c.threat and c.first.norm != "linf" for c in scope.conditions)
+        notes.append("ε is an L∞ budget" + (" unless it names another norm." if mixed else "."))
     notes += no_worst_case(scope, scope.series)
     caption = f"Accuracy (%) on {scope.name}, clean and under attack."
     return _by_condition(scope, "accuracy", caption, rows, notes)

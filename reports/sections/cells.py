@@ -10,7 +10,7 @@ from reports.analysis.statistics import clean_accuracy, mean, standard_error, wi
 from reports.model.figure import Curve, Figure, Panel
 from reports.model.table import About, Cell, Evidence, Footnote, Row, Table
 from reports.records import CLEAN, Data, MeasurementRecord, Model, Result
-from reports.text import NORMS, budget, counted
+from reports.text import budget, budget_in, counted
 
 SHORTENED = Footnote(
     "†", "shortened attack", "weaker than the standard one, so accuracy is overstated."
@@ -155,9 +155,7 @@ CONDITION_COLUMNS = (Cell("Attack"), Cell("ε"), Cell("Images"))
 def condition_cells(condition: Condition) -> list[Cell]:
     """The row headers that go under `CONDITION_COLUMNS`."""
     first = condition.first
-    eps = "" if first.eps is None else budget(first.eps)
-    if eps and first.norm == "l2":
-        eps = f"{eps} {NORMS['l2']}"
+    eps = "" if first.eps is None else budget_in(first.norm, first.eps)
     name = Cell(first.heading, condition.detail, about=about_condition(condition))
     return [name, Cell(eps, value=first.eps), count_cell(first.images)]
 

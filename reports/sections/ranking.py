@@ -219,7 +219,7 @@ def _against(name: str, gap: Cell) -> str:
 def _lead(scope: Scope, condition: Condition, series: Series) -> str:
     first, worst = condition.first, accuracy_cell(condition, series)
     eps, clean = first.eps or 0, clean_cell(condition, series, scope.conditions)
-    levels = "" if first.norm == "l2" or "/" in budget(eps) else f" ({in_levels(eps)})"
+    levels = "" if first.norm != "linf" or "/" in budget(eps) else f" ({in_levels(eps)})"
     images = "held-out training images" if scope.data.split == "val" else "images"
     text = (
         f"On {first.images:,} {images} of {scope.name}, {series.in_a_sentence} keeps {worst.main}% "

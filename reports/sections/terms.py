@@ -84,10 +84,12 @@ def in_levels(eps: float) -> str:
 
 def _budget(condition: Condition) -> tuple[str, str]:
     eps = condition.first.eps or 0
-    if condition.first.norm == "l2":
-        limit = f"the image by a Euclidean distance of {budget(eps)}"
-    else:
-        limit = f"each pixel by {eps:.3g}, which is {in_levels(eps)}"
+    limit = {
+        "linf": f"each pixel by {eps:.3g}, which is {in_levels(eps)}",
+        "l2": f"the image by a Euclidean distance of {budget(eps)}",
+        "l1": f"the values by amounts that add up to {budget(eps)}",
+        "l0": f"{budget(eps)} values at will, and each colour of a pixel counts as one value",
+    }[condition.first.norm or "linf"]
     return condition.threat, f"The budget: an attack may change {limit}. Pixels lie in 0 to 1."
 
 

@@ -44,3 +44,15 @@ def load_members(path):
     for index, member in enumerate(members):
         member.load_state_dict(saved[f"model{index}"])
     return members
+
+
+def trades_mnist(path):
+    network = nn.Sequential(
+        *(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 3), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(1024, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU()),
+        nn.Linear(200, 10),
+    )
+    weights = torch.load(path, map_location="cpu", weights_only=True).values()
+    network.load_state_dict(dict(zip(network.state_dict(), weights, strict=True)))
+    return network

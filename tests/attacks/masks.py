@@ -112,10 +112,11 @@ DESIGNED_ON = {
     "A fine ripple": before(lambda x: x + 0.002 * torch.sin(20000 * x)),
     "Rounded features": between(lambda features: (16 * features).round() / 16),
     "`detach`, then a flip": lambda m, x: m.net(m.hide(torch.detach, x).flip(3)),
+    "SciPy's median filter": before(median),
     "One-hot outputs": on_outputs(lambda z: F.one_hot(z.argmax(1), z.shape[1]).float()),
 }
 WRITTEN_AFTERWARDS = {
-    "SciPy's median filter": before(median),
+    "A threshold on each pixel": before(lambda x: 0.7 * x.detach() + 0.3 * (x > 0.5)),
     "A staircase of steep sigmoids": before(staircase),
     "NumPy, one image at a time": before(row_by_row),
     "Features floored in place": between(in_place),

@@ -16,6 +16,7 @@ from attacks.rewiring import Rewiring
 from attacks.target import Target
 from attacks.triage import Stages, Triage
 from bench.measure.scoring import Scorer
+from tests.attacks import binarisation
 from tests.attacks.masks import MASKS, Masked
 from tests.attacks.support import (
     Wrapped,
@@ -42,6 +43,13 @@ def test_triage_gets_past_a_mask_with_no_help(name, monkeypatch):
     monkeypatch.setattr(Stages, "audit", lambda *_: None)  # Queries would break any small model.
     ours, by_hand = (broken(Triage(0.3), masked_problem(name, each)) for each in (False, True))
     assert ours.sum() >= by_hand.sum() - 2 > 5
+
+
+@pytest.mark.parametrize("name", ["Rounded features", "A fine ripple"])
+def test_planted_examples_are_found_behind_a_mask(name):
+    net, images = digits_member(0).requires_grad_(False), digits()[0][:5]
+    hits = binarisation.found(Triage(), net[:2], net[2:-1], MASKS[name], images, 0.1)
+    assert hits == [True] * max(3, len(hits))
 
 
 def test_mora_gets_past_it_too_and_credits_the_repair():

@@ -38,14 +38,14 @@ WHITE_BOX = [name for name, attack in ATTACKS.items() if not attack.black_box]
 )
 def test_stays_in_budget_and_range(name, norm, shape, classes, members, rule, capfd):
     attack = short(name)
-    eps = 0.03 if attack.bounded else math.inf
+    eps = (2 if norm == "l0" else 0.03) if attack.bounded else math.inf
     problem = random_problem(shape, classes, members, rule, eps, norm)
     before = problem.x.clone()
     proposal = propose(attack, problem)
     images = proposal.images
     assert (images.shape, images.dtype, images.requires_grad) == (before.shape, before.dtype, False)
     assert 0 <= images.min() <= images.max() <= 1
-    distance = (images - before).flatten(1).norm(math.inf if norm == "linf" else 2, dim=1)
+    distance = (images - before).flatten(1).norm(float(norm[1:]), dim=1)
     assert distance.max() <= eps + 1e-6
     assert torch.equal(problem.x, before)
     assert proposal.findings == ()

@@ -23,7 +23,7 @@ QUICK = {
     "spsa": {"steps": 20, "samples": 8},
     "spsa-surrogate": {"steps": 20, "samples": 8},
     "transfer": {"steps": 20, "restarts": 1},
-    "curve": {"effort": 0.8},
+    "curve": {"effort": 0.6},
     "cw": {"steps": 30},
 }
 
@@ -33,17 +33,17 @@ def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(search, "HOSTS", ())
 
 
-def problem_for(name, rule="softmax", images=24):
+def problem_for(name, rule="softmax", images=10, members=2):
     attack = ATTACKS[name]
     eps = 0.1 if attack.bounded else math.inf
-    return digits_problem(digits_model(rule, members=2), images, eps, attack.norms[0])
+    return digits_problem(digits_model(rule, members=members), images, eps, attack.norms[0])
 
 
 @pytest.mark.parametrize("name", ["fgsm", *SEARCHES, "spsa-surrogate", "transfer"])
 @pytest.mark.usefixtures("as_on_a_gpu")
 def test_the_host_waits_less_than_once_in_four_passes(name):
-    problem = problem_for(name)
-    problem = replace(problem, batch_size=len(problem.x) // 4)
+    problem = problem_for(name, members=1)
+    problem = replace(problem, batch_size=2 if name == "fgsm" else 8)
     passes = count_images(problem.held_out[0] if ATTACKS[name]().held_out() else problem.model)
     with recording(keep=False) as recorded:
         ATTACKS[name](**QUICK.get(name, {})).run(problem)
@@ -63,12 +63,12 @@ def test_a_recorded_step_replays_on_other_trials(name, rule, monkeypatch):
     """Whatever Python changed between two steps would be missing from the replay."""
     plain, replayed = Search.step, {}
 
-    def step(self, trials):
-        expected = plain(self, trials)
-        if (shape := (id(self), len(trials.x))) not in replayed:
+    def step(self, trials, last):
+        expected = plain(self, trials, last=last)
+        if (shape := (id(self), len(trials.x), last)) not in replayed:
             inputs = trials.at(torch.arange(len(trials.x)))
             with recording() as recorded:
-                outputs = plain(self, inputs)
+                outputs = plain(self, inputs, last=last)
             assert recorded.waits == []
             replayed[shape] = self, inputs, recorded, outputs
         _, inputs, recorded, outputs = replayed[shape]

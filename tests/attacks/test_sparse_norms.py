@@ -1,19 +1,22 @@
 """L1 and L0 against their closed forms."""
 
 import math
+import sys
 from dataclasses import replace
 
+import pyautoattack
 import pytest
 import torch
 from scipy.optimize import brentq
 from torch import nn
 
+from attacks.autoattack import APGD
 from attacks.contract import Problem
 from attacks.curve import CurveAttack
 from attacks.target import Target
 from attacks.threat import L1
 from attacks.triage import Triage
-from tests.attacks.support import broken
+from tests.attacks.support import broken, digits_model, digits_problem
 
 
 def linear(norm, classes=3, images=30):
@@ -21,7 +24,7 @@ def linear(norm, classes=3, images=30):
     torch.manual_seed(0)
     layer, x = nn.Linear(192, classes).requires_grad_(False), torch.rand(images, 192)
     layer.weight.normal_()
-    layer.bias.copy_(-layer.weight.sum(1) / 2)
+    layer.bias.copy_(-layer.weight.sum(1) / 2 + 20 * torch.eye(classes)[0])
     y, least = layer(x).argmax(1), torch.full((images,), math.inf)
     for rival in range(classes):
         w = layer.weight[rival] - layer.weight[y]
@@ -45,7 +48,7 @@ def test_the_curve_comes_within_two_percent_of_the_least_change(norm):
     assert found.sum() <= 1.02 * least.sum()
 
 
-@pytest.mark.parametrize(("norm", "eps"), [("l1", 1.0), ("l0", 2)])
+@pytest.mark.parametrize(("norm", "eps"), [("l1", 4.5), ("l0", 6)])
 def test_triage_breaks_the_images_within_the_budget(norm, eps):
     problem, least = linear(norm)
     fell = broken(Triage(), replace(problem, eps=eps))
@@ -64,3 +67,16 @@ def test_the_l1_projection_is_the_nearest_point_of_the_ball_and_the_box():
 
     amount = brentq(lambda amount: float((shrunk(amount) - x).abs().sum()) - 3, 0, 10)
     torch.testing.assert_close(L1(3.0).project(x + change, x), shrunk(amount), rtol=0, atol=1e-4)
+
+
+def test_autoattack_in_l1_has_the_settings_of_the_librarys_standard_suite():
+    problem = digits_problem(digits_model(members=1), images=8, eps=1.5, norm="l1")
+    stock = pyautoattack.AutoAttack(problem.model, eps=1.5, norm="L1", seed=problem.seeds[0])
+    stock.attacks_to_run, tracer = ["apgd-ce", "apgd-t"], sys.gettrace()
+    images, decisions = stock.run_standard_evaluation(problem.x, problem.y)
+    sys.settrace(tracer)
+    stock_passes = problem.model.passes
+    ours = APGD().run(problem).images
+    assert 0 < (decisions == problem.y).sum() < len(problem.y)
+    torch.testing.assert_close(ours, images, rtol=0, atol=1e-4)
+    assert problem.model.passes == pytest.approx(2 * stock_passes, rel=0.02)

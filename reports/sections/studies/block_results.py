@@ -20,7 +20,7 @@ from reports.sections.cells import (
     data_footnotes,
     model_cell,
 )
-from reports.text import NORMS, budget, counted, differing, natural
+from reports.text import budget_in, counted, differing, natural
 
 NO_SETTING = ("label", "arch", "members", "rule")
 
@@ -199,7 +199,7 @@ def threat(measure: Measure) -> str:
     """As in `0.01` or `0.5 L2`; empty without a budget."""
     if measure.eps is None:
         return ""
-    return budget(measure.eps) + (f" {NORMS['l2']}" if measure.norm == "l2" else "")
+    return budget_in(measure.norm, measure.eps)
 
 
 def attack_name(measure: Measure) -> str:

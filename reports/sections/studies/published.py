@@ -38,7 +38,7 @@ class Published:
         return same and all(ours.settings.get(key) == value for key, value in self.settings.items())
 
     def accuracy(self, measure: Measure) -> Cell:
-        if measure.norm == "l2" and measure.eps is not None:
+        if measure.norm != "linf" and measure.eps is not None:
             return Cell()
         return self.numbers.get((measure.method, measure.written_eps), Cell())
 
