@@ -173,7 +173,15 @@ class L0(_Sparse):
 
     def project(self, candidate: Tensor, x: Tensor) -> Tensor:
         images = candidate.clamp(0, 1)
-        ranks = (images - x).abs().flatten(1).argsort(descending=True).argsort().view(x.shape)
+        return self._keep(images, x, (images - x).abs())
+
+    def step(self, images: Tensor, gradient: Tensor, length: float | Tensor, x: Tensor) -> Tensor:
+        """The size of a change costs nothing, so those are kept that raise the loss most."""
+        images = (images + length / (self.eps + TINY) * gradient.sign()).clamp(0, 1)
+        return self._keep(images, x, rescaled(gradient) * (images - x))
+
+    def _keep(self, images: Tensor, x: Tensor, worth: Tensor) -> Tensor:
+        ranks = worth.flatten(1).argsort(descending=True).argsort().view(x.shape)
         return images.where(ranks + 1 <= self.eps, x)
 
     @classmethod

@@ -114,7 +114,7 @@ class Scorer:
     def _member_logits(self, x: Tensor) -> Tensor:
         """Q×M×N×k logits of Q queries, which make two halves if the model is randomised."""
         if not self.behaviour.randomised:
-            return self.plain.member_logits(x).expand(1 + self.randomised, -1, -1, -1)
+            return torch.stack([self.plain.member_logits(x)] * (2 if self.randomised else 1))
         # One at a time, since a model may make one draw for a whole batch.
         queries = [
             self.plain.member_logits(one) for _ in range(SCORING_QUERIES) for one in x.split(1)

@@ -19,6 +19,7 @@ def test_l0_gives_the_fewest_changed_values_and_a_worst_case_unasked(tmp_path):
     assert (worst.norm, worst.eps) == ("l0", 4)
     assert worst.correct < row(frame, "clean").correct - 5
     assert "--norm l0" in row(frame, "curve-short").command
+    bench.report(out=tmp_path)
     assert "each colour of a pixel" in (tmp_path / "report" / "index.html").read_text("utf-8")
 
 
