@@ -89,7 +89,7 @@ def run_stage(
 
 
 def _padding(height: int, width: int) -> tuple[int, int]:
-    """Rows and columns to add where the tiles of Square's L2 or L1 start would overhang and crash."""
+    """Rows and columns to add where Square's first tiles would overhang and crash."""
     tile = height // 5
     offset = (height - 5 * tile) // 2
     if tile == 1 or (tile and min(height % tile, width % tile) >= offset):
