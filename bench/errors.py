@@ -17,6 +17,10 @@ class InputError(BenchError):
     """A name, setting or file that cannot be used. The command exits with 2."""
 
 
+def changed_under_way(name: object) -> BenchError:
+    return BenchError(f"{name} changed while the run was under way")
+
+
 @contextmanager
 def exits_as_errors() -> Iterator[None]:
     """Turn a `sys.exit()` in users' code into an error, or the command would seem to succeed."""

@@ -36,7 +36,7 @@ from bench.data.named import (
     read_digits,
     with_ten_as_zero,
 )
-from bench.errors import BenchError, InputError
+from bench.errors import BenchError, InputError, changed_under_way
 
 IN_PYTHON = "in-memory"
 _FEWEST_READ = 64  # so that there are enough to check the model and the pixels' scale on
@@ -107,7 +107,7 @@ def _load(source: DataSource, *, download: bool = True) -> _Loaded:
         own = data = data if isinstance(data, Dataset) else _from_python(data, _reading(source))
     dataset = _for_model(own, source)
     if source.fingerprint not in (None, dataset.facts.fingerprint):
-        raise BenchError(f"the dataset {dataset.facts.name} changed while the run was under way")
+        raise changed_under_way(f"the dataset {dataset.facts.name}")
     pinned = replace(source, dataset=data, fingerprint=dataset.facts.fingerprint)
     _last = _Loaded(state, own, dataset, pinned)
     return _last

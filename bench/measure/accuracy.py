@@ -128,11 +128,12 @@ class Accuracy(Measurement):
         clean_notes, clean = self.clean.read(store)
         stages = [unit.read(store) for unit in self.attacks]
         right = clean["predicted"] == images.labels
-        predicted, broken_by, repairs = clean["predicted"].clone(), {}, Counter[str]()
+        predicted, broken_by, repairs = clean["predicted"].clone(), Counter[str](), Counter[str]()
         for name, (_, columns) in zip(self.names, stages, strict=True):
             attacked = columns["predicted"][: len(predicted)]
             fell = (predicted == images.labels) & (attacked != images.labels)
-            predicted[fell], broken_by[name] = attacked[fell], int(fell.sum())
+            predicted[fell] = attacked[fell]
+            broken_by[name] += int(fell.sum())  # One attack may be listed with several settings.
             for repair, credited in repair_columns(columns).items():
                 repairs[repair] += int((fell & credited[: len(fell)]).sum())
         survived = predicted == images.labels
@@ -158,7 +159,7 @@ class Accuracy(Measurement):
             predicted=predicted.tolist(),
             outcomes="".join(marks[level] for level in (right.int() + survived).tolist()),
             member_correct=[] if self.suite else last["member_hits"].sum(0).tolist(),
-            broken_by=broken_by if self.suite else {},
+            broken_by=dict(broken_by) if self.suite else {},
             distortion=float(distortions.quantile(0.5)) if len(distortions) else None,
             distances=_distances(last["distance"], right, survived) if minimal else [],
             flags=self._flags(stages) if stages else _near_chance(right, images.labels),

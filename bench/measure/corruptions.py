@@ -18,7 +18,7 @@ from bench.data.images import resized
 from bench.data.named import data_folder
 from bench.devices.provenance import library_version
 from bench.devices.seeding import seeded
-from bench.errors import BenchError, InputError
+from bench.errors import InputError, changed_under_way
 from bench.measure.copies import CopiesMeasurement, CopiesUnit
 from bench.measure.protocol import Protocol
 from bench.measure.spec import EnsembleSpec
@@ -105,7 +105,7 @@ class OfficialUnit(CorruptionsUnit):
     def make_copies(self, image: Tensor, index: int, numbers: Tensor, keys: Tensor) -> Tensor:
         arrays, content = _official_files(self.folder)
         if content != self.content:
-            raise BenchError(f"{self.folder} changed while the run was under way")
+            raise changed_under_way(self.folder)
         places = (divmod(number, SEVERITIES) for number in numbers.tolist())
         stored = [arrays[KINDS[kind]][level * TEST_IMAGES + index] for kind, level in places]
         return self._as_model_sees(np.stack(stored), image.device)

@@ -14,7 +14,7 @@ from bench.measure.contract import Measurement
 from bench.measure.protocol import Protocol
 from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store
-from reports.records import Model
+from reports.records import Data, Model
 
 PROBED_IMAGES = 64
 # Images larger than Tiny-ImageNet's get a probe of about the same cost.
@@ -43,12 +43,10 @@ class ProbeUnit(ChunkedUnit):
         x, y = work.batch(rows)
         found = probe(work.scorer.target, x, y, self.image_seeds(work, rows))
         work.notes.add(found.findings)
-        before = int(rows[0])  # Large images come in several chunks: keep a running mean.
+        share = len(rows) / (int(rows[0]) + len(rows))  # A running mean over the chunks.
         for name, value in found.measures.items():
             earlier = work.notes.measures.get(name, value)
-            work.notes.measures[name] = earlier + (value - earlier) * len(rows) / (
-                before + len(rows)
-            )
+            work.notes.measures[name] = earlier + (value - earlier) * share
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,28 @@ class Probing(Measurement):
     def units(self) -> Sequence[ChunkedUnit]:
         return [self.unit]
 
+    def is_stored(self, store: Store) -> bool:
+        """Flags such as `--mean 0 --std 1` change a given model's warnings, and not its key."""
+        stored = self.stored(store)
+        if stored and not self.spec.weights.unit_keys and self.unit.is_done(store):
+            return stored.flags == self.record(store).flags
+        return stored is not None
+
     def record(self, store: Store) -> Model:
-        notes, _ = self.unit.read(store)
-        return self.spec.record(store, notes.weights, notes.measures, notes.flags, notes.provenance)
+        spec, (notes, _) = self.spec, self.unit.read(store)
+        named_alike = ("id", "series", "revision", "label", "defense", "arch", "members", "seed")
+        return Model(
+            **{name: getattr(spec, name) for name in (*named_alike, "preset", "rule", "settings")},
+            key=self.key,
+            weights=notes.weights,
+            units=spec.weights.unit_keys,
+            data=Data.model_validate(spec.facts, from_attributes=True),
+            changed=spec.changed | spec.by_value,
+            training=spec.weights.training(store),
+            prediction=spec.weights.prediction,
+            measures=notes.measures,
+            flags=[*spec.flags, *(flag for flag in notes.flags if not flag.repairable)],
+            masking=[flag for flag in notes.flags if flag.repairable],
+            citations=list(spec.citations),
+            provenance=notes.provenance,
+        )

@@ -1,4 +1,4 @@
-"""The spec of one ensemble. Its keys, its command and its record all derive from it."""
+"""The spec of one ensemble. Its keys and its command derive from it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +14,10 @@ from bench.config.request import EvalRequest, TrainRequest
 from bench.data import DataFacts, DataSource
 from bench.measure import keys
 from bench.measure.weights import Weights
-from bench.store.cache import Store
 from bench.train.train_unit import TrainingSetup, TrainUnit
 from reports.analysis.facts import without_prefix
 from reports.analysis.grouping import grouped
-from reports.records import Data, Model, Provenance, Settings, StoredFinding
+from reports.records import Settings, StoredFinding
 from reports.text import counted, differing, flattened
 
 
@@ -88,32 +87,6 @@ class EnsembleSpec:
             if value is not None:
                 words += options_of(self.asked_by)[name].words(value)
         return words
-
-    def record(
-        self,
-        store: Store,
-        weights: str,
-        measures: dict[str, float],
-        flags: Sequence[StoredFinding],
-        provenance: Provenance,
-    ) -> Model:
-        """Make the ensemble's record from the probe's findings and the digest of the weights."""
-        named_alike = ("id", "series", "revision", "label", "defense", "arch", "members", "seed")
-        return Model(
-            **{name: getattr(self, name) for name in (*named_alike, "preset", "rule", "settings")},
-            key=self.weights.key,
-            weights=weights,
-            units=self.weights.unit_keys,
-            data=Data.model_validate(self.facts, from_attributes=True),
-            changed=self.changed | self.by_value,
-            training=self.weights.training(store),
-            prediction=self.weights.prediction,
-            measures=measures,
-            flags=[*self.flags, *(flag for flag in flags if not flag.repairable)],
-            masking=[flag for flag in flags if flag.repairable],
-            citations=list(self.citations),
-            provenance=provenance,
-        )
 
 
 def disambiguate(specs: Iterable[EnsembleSpec]) -> None:

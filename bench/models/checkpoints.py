@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from bench.errors import InputError
+from bench.errors import InputError, changed_under_way
 from bench.models.architecture import REGISTRY, Architecture
 from bench.models.layouts import Normalisation, stored_normalisations, with_our_wide_resnet_names
 from bench.models.networks import Shape
@@ -94,34 +93,39 @@ class GivenWeights:
     arch: Architecture
     shape: Shape
     classes: int
+    members: int
+    digest: str
+    flags: tuple[StoredFinding, ...]
 
     @classmethod
     def read(
         cls, paths: Sequence[Path], arch: Architecture | None, shape: Shape, classes: int
     ) -> "GivenWeights":
-        """Without `arch`, take the built-in one that the weights fit best."""
-        arch = arch or _checkpoint(paths[0], None, shape, classes).arch
-        given = cls(tuple(path.resolve() for path in paths), arch, shape, classes)
-        given.digest  # noqa: B018 - reading them all refuses a misfit before any work
-        return given
-
-    @cached_property
-    def digest(self) -> str:
-        return digest([tensor_digest(state) for state in self.states()])
-
-    @cached_property
-    def flags(self) -> list[StoredFinding]:
-        return [flag for checkpoint in self._checkpoints() for flag in checkpoint.flags]
+        found = _read(files := tuple(path.resolve() for path in paths), arch, shape, classes)
+        held = len(found.states), _digest(found.states), tuple(found.flags)
+        return cls(files, found.arch, shape, classes, *held)
 
     def states(self) -> list[State]:
-        return [state for checkpoint in self._checkpoints() for state in checkpoint.states]
+        """Read the files again, since a unit must stay small enough to be sent to a worker."""
+        states = _read(self.paths, self.arch, self.shape, self.classes).states
+        if _digest(states) != self.digest:
+            raise changed_under_way(" or ".join(map(str, self.paths)))
+        return states
 
-    def _checkpoints(self) -> Iterator[Checkpoint]:
-        return (_checkpoint(path, self.arch, self.shape, self.classes) for path in self.paths)
+
+def _read(
+    paths: Sequence[Path], arch: Architecture | None, shape: Shape, classes: int
+) -> Checkpoint:
+    """Join the members of several files. Without `arch`, the first file decides it."""
+    states, flags = list[State](), list[StoredFinding]()
+    for path in paths:
+        found = Checkpoint.fit(read_file(split_key(path)[0]), path, arch, shape, classes)
+        arch, states, flags = found.arch, states + found.states, flags + found.flags
+    return Checkpoint(states, found.arch, classes, flags)
 
 
-def _checkpoint(path: Path, arch: Architecture | None, shape: Shape, classes: int) -> Checkpoint:
-    return Checkpoint.fit(read_file(split_key(path)[0]), path, arch, shape, classes)
+def _digest(states: Sequence[State]) -> str:
+    return digest([tensor_digest(state) for state in states])
 
 
 class _Fitting:

@@ -1,6 +1,8 @@
 """Planning `bench run`: an ensemble for each defense and seed."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -74,14 +76,15 @@ def plan_training(
     return evaluations
 
 
+def expand_all(references: Iterable[Any]) -> list[Any]:
+    """Replace the word `all` with the names of the built-in defenses."""
+    groups = (DEFENSES if names.fold(str(each)) == ALL else [each] for each in references)
+    return [reference for group in groups for reference in group]
+
+
 def _defenses(request: TrainRequest, resolved: ResolvedRequest) -> list[Method[Defense]]:
-    references = []
-    for reference in request.defenses or DEFAULT_DEFENSES:
-        everything = isinstance(reference, str) and names.fold(reference) == ALL
-        references += list(DEFENSES) if everything else [reference]
-    methods = unique(
-        [resolve_defense(reference, resolved.layers, [ALL]) for reference in references]
-    )
+    references = expand_all(request.defenses or DEFAULT_DEFENSES)
+    methods = unique([resolve_defense(each, resolved.layers, [ALL]) for each in references])
     if request.label and len(methods) > 1:
         raise InputError("--name labels one defense, and this run has several.")
     return methods
@@ -106,7 +109,7 @@ def _architecture(
         facts.shape,
         len(facts.class_names),
     )
-    if (held := len(given.states())) < request.members:
+    if (held := given.members) < request.members:
         raise InputError(f"--init holds {held} members, and --members asks for {request.members}.")
     return given.arch, given
 

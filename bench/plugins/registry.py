@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from bench.config import names
-from bench.errors import BenchError, InputError
+from bench.errors import BenchError, InputError, changed_under_way
 from bench.plugins.files import MODULE_PREFIX, split_reference
 from bench.plugins.reads import Read, forget_changed_modules, import_reads, importing
 from bench.plugins.snapshot import Snapshot, arguments, attributes, take_snapshot
@@ -157,10 +157,6 @@ def refuse_changed_inputs(origin: Origin) -> None:
     for read in origin.inputs:
         if read.kind == "file" and not read.holds():
             raise changed_under_way(read.name)
-
-
-def changed_under_way(name: object) -> BenchError:
-    return BenchError(f"{name} changed while the run was under way")
 
 
 def _given(value: Any) -> Origin:

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 
 from bench.devices.seeding import seeded
-from bench.errors import BenchError
+from bench.errors import BenchError, changed_under_way
 from bench.plugins.reads import ABSENT, ON_DISK, Read, Recorder, earlier_reads
-from bench.plugins.registry import Observations, Origin, changed_under_way
+from bench.plugins.registry import Observations, Origin
 from bench.plugins.snapshot import Snapshot
 from reports.records.layout import Layout
 from reports.records.sealed import DamagedFileError, digest, read_sealed, write_sealed

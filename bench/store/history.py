@@ -123,7 +123,7 @@ def noted(function: Callable[Arguments, Returned]) -> Callable[Arguments, Return
 
     @wraps(function)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        with noting(str(options.get("out", DEFAULT_STORE)), options.get("name")):
+        with noting(str(options.get("out") or DEFAULT_STORE), options.get("name")):
             return function(*arguments, **options)
 
     return call

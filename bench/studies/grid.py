@@ -18,11 +18,12 @@ from bench.data import DataFacts, DataSource, catalogue, describe
 from bench.errors import InputError
 from bench.foreign import zoo
 from bench.measure.protocol import SUITES
-from bench.plan.trained import ALL
+from bench.models.hubs import is_pretrained
+from bench.plan.trained import expand_all
 from bench.plugins.methods import split_pair
 from bench.studies.scaling import Scaling, overlap
 from bench.studies.study import Keys, Study, Variant
-from defenses import DEFAULT_DEFENSES, DEFENSES
+from defenses import DEFAULT_DEFENSES
 from reports.records import WORST_CASE
 from reports.text import budget
 
@@ -79,13 +80,7 @@ class Grid:
         if self._other_data:
             datasets = (names.find(self._used_data.name, datasets) or datasets[0],)
         named = self.flags.defenses or variant.defense
-        defenses = [
-            defense
-            for name in named or ([None] if variant.model else DEFAULT_DEFENSES)
-            for defense in (
-                DEFENSES if isinstance(name, str) and names.fold(name) == ALL else [name]
-            )
-        ]
+        defenses = expand_all(named or ([None] if variant.model else DEFAULT_DEFENSES))
         sizes = variant.members or [DEFAULT.members]
         return [datasets, defenses, variant.arch or [None], sizes, *variant.sweep.values()]
 
@@ -111,7 +106,8 @@ class Grid:
     @cached_property
     def _used_data(self) -> DataFacts:
         flags = self.flags
-        return describe(DataSource(flags.dataset, flags.data_dir, flags.split, flags.image_size))
+        size = flags.image_size, flags.resize
+        return describe(DataSource(flags.dataset, flags.data_dir, flags.split, *size))
 
     def _run(
         self,
@@ -145,12 +141,8 @@ class Grid:
             fields |= {"mean": variant.mean, "std": variant.std, "relu_slope": variant.relu_slope}
             fields["model_dir"] = variant.model_dir and self._path(variant.model_dir)
         else:
-            written_here = not self.flags.defenses
-            fields |= {
-                "defenses": [self._reference(defense) if written_here else defense],
-                "members": members,
-            }
-            fields["init"] = list(map(self._path, variant.init))
+            fields["defenses"] = [defense if self.flags.defenses else self._reference(defense)]
+            fields |= {"members": members, "init": list(map(self._path, variant.init))}
         kind = EvalRequest if variant.model else TrainRequest
         typed = (self.flags.model_fields_set - {"defenses"}) & {*kind.model_fields}
         fields |= {name: getattr(self.flags, name) for name in typed}
@@ -201,16 +193,16 @@ class Grid:
         return os.curdir + os.sep + path if Path(path).name == path else path
 
     def _reference(self, written: str) -> str:
-        if (
-            not (self.folder / written.rpartition(":")[0]).is_file()
-            and len(sides := split_pair(written)) > 1
-        ):
-            return "+".join(map(self._reference, sides))
         file, _, name = written.rpartition(":")
+        if is_pretrained(written):
+            is_folder = name and (self.folder / name).is_dir()
+            return f"{file}:{self._path(name)}" if is_folder else written
+        if not (self.folder / file).is_file() and len(sides := split_pair(written)) > 1:
+            return "+".join(map(self._reference, sides))
         return f"{self._path(file)}:{name}" if file.endswith(".py") else written
 
     def _model(self, written: str) -> str:
-        if written.lower().startswith(zoo.PREFIX) or ".py:" in written:
+        if is_pretrained(written) or written.lower().startswith(zoo.PREFIX) or ".py:" in written:
             return self._reference(written)
         is_file = Path(written).suffix or (self.folder / written).is_file()
         return self._path(written) if is_file else written

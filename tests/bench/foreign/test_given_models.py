@@ -61,7 +61,9 @@ def test_normalisation_can_be_given_and_is_asked_for(trained, tmp_path):
     data = load(DataSource("digits"))
     given = evaluate(files, tmp_path, mean=data.mean, std=data.std)
     assert (scores(given), set(given.warnings)) == (scores(frame), {""})
-    assert "no-normalisation" in row(evaluate(files, tmp_path), "clean").warnings
+    for stated in ({}, {"mean": 0, "std": 1}, {}):  # These share their cached results.
+        warnings = row(evaluate(files, tmp_path, **stated), "clean").warnings
+        assert ("no-normalisation" in warnings) == (not stated)
 
 
 def test_given_weights_on_held_out_training_images_give_a_warning(trained, tmp_path):

@@ -127,6 +127,21 @@ def test_a_cascade_gives_the_same_row_as_full_runs_and_spares_the_broken(out, tm
     assert row(cascade, "worst-case").suite == "standard-v1-short"
 
 
+@dataclass(frozen=True)
+class Shifting(bench.Attack):
+    share: float = 1.0
+
+    def run(self, problem):
+        return (problem.x + self.share * problem.eps).clamp(0, 1)
+
+
+def test_an_attack_that_is_listed_with_two_settings_is_credited_with_both(out):
+    frame = run(out, attack=[Shifting(1.0), Shifting(0.0)], eps=0.9, images=32)
+    worst = row(frame, "worst-case")
+    (record,) = (each for each in read_stores(out).results if each.id == worst.id)
+    assert record.broken_by["Shifting"] == row(frame, "clean").correct - worst.correct > 0
+
+
 def test_a_row_does_not_change_as_the_store_grows(out):
     before = row(run(out, attack="fgsm", eps=0.12), "worst-case")
     stronger = row(run(out, attack="fgsm,pgd", eps=0.12), "worst-case")

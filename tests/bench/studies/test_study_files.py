@@ -5,9 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from bench.config.presets import find_preset
+from bench.config.request import TrainRequest
 from bench.errors import InputError
-from bench.studies.study import MAX_CHARACTERS
+from bench.studies.grid import Grid
+from bench.studies.study import MAX_CHARACTERS, Study
 from reports.sections.studies.block_results import headings
 
 STUDY = """title = "Größe"
@@ -178,3 +182,20 @@ def test_paths_start_at_the_study_and_are_stored_without_this_machine(
     monkeypatch.setenv("HOME", str(folder))
     _, (only,) = planned('defense = "~/mine.py:Mine"\ndataset = "~/own.npz"')
     assert {"~/mine.py:Mine", "~/own.npz"} <= set(only.spec.command())
+
+
+def test_a_hub_name_is_no_path_and_a_saved_folder_starts_at_the_study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("study/saved").mkdir(parents=True)
+    study = Study(variant=[{"model": ["timm:resnet18.a1_in1k", "hf:saved"]}])
+    (run,) = Grid(study, Path("study"), TrainRequest(), find_preset("quick")).runs()
+    assert run.request.models == ("timm:resnet18.a1_in1k", f"hf:{Path('study/saved')}")
+
+
+def test_resize_alone_fits_images_of_mixed_sizes_to_a_study(planned):
+    for side, split in ((8, "train"), (12, "test")):
+        for name in "ab":
+            Path("own", split, name).mkdir(parents=True)
+            Image.new("L", (side, side), 200).save(Path("own", split, name, "1.png"))
+    _, (only,) = planned('defense = "vanilla"\nattack = "clean"', dataset="own", resize=8)
+    assert only.spec.facts.shape == (1, 8, 8)

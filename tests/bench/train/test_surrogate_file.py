@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from bench.errors import InputError
+from bench.errors import BenchError, InputError
 from bench.models.architecture import ARCHITECTURES
 from bench.store.cache import Store
 from defenses.fdt.allocation import restore, targets_of
@@ -64,3 +64,12 @@ def test_its_content_decides_and_its_path_does_not(tmp_path):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"no file .*absent\.pth"):
         ensemble(tmp_path / "absent.pth")
+
+
+def test_a_file_that_is_overwritten_after_planning_is_not_used_under_its_old_key(tmp_path):
+    save_network(path := tmp_path / "a.pth", 0)
+    units = train_units(init=path, members=1)[0], ensemble(path).weights.needs[0]
+    save_network(path, 1)
+    for unit in units:
+        with pytest.raises(BenchError, match=r"a\.pth changed while the run was under way"):
+            complete([unit], Store(tmp_path / "runs"))
