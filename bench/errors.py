@@ -21,6 +21,10 @@ def changed_under_way(name: object) -> BenchError:
     return BenchError(f"{name} changed while the run was under way")
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or repr(error)
+
+
 @contextmanager
 def exits_as_errors() -> Iterator[None]:
     """Turn a `sys.exit()` in users' code into an error, or the command would seem to succeed."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch
 from rich.console import Console
 
 from bench.config.presets import Preset, find_preset
 from bench.config.request import EvalRequest, Placement, TrainRequest
+from bench.devices.choice import CPU
 from bench.errors import exits_as_errors
 from bench.measure.evaluation import Evaluation
 from bench.plan.given import plan_given
@@ -36,7 +36,7 @@ class Pipeline:
     def plan(
         self, request: TrainRequest | EvalRequest, preset: Preset | None = None
     ) -> list[Evaluation]:
-        device = torch.device("cpu") if isinstance(self.launcher, Slurm) else self.launcher.device
+        device = CPU if isinstance(self.launcher, Slurm) else self.launcher.device
         with exits_as_errors():
             preset = preset or self.choose_preset(request.preset)
             if isinstance(request, EvalRequest):

@@ -45,11 +45,10 @@ class Format(StrEnum):
 def results(
     out: Stores = None,
     format: Annotated[
-        Format, typer.Option(case_sensitive=False, help="JSON is a list of rows.")
+        Format, Option(case_sensitive=False, help="JSON is a list of rows.")
     ] = Format.CSV,
     matrices: Annotated[
-        bool,
-        typer.Option("--matrices", help="A row for each cell of the transfer matrices instead."),
+        bool, Option("--matrices", help="A row for each cell of the transfer matrices instead.")
     ] = False,
 ) -> None:
     """Print one row for each result."""

@@ -81,11 +81,8 @@ def refuse_respellings(classes: Iterable[str], where: object) -> None:
             raise InputError(f"{where}: the class {name!r} holds a control character. Remove it.")
         if (other := first_spellings.setdefault(_bare(name), name)) != name:
             # Two spellings of an accent look alike until they are escaped.
-            show = (
-                ascii
-                if len({unicodedata.normalize("NFC", n) for n in (name, other)}) == 1
-                else repr
-            )
+            alike = len({unicodedata.normalize("NFC", each) for each in (name, other)}) == 1
+            show = ascii if alike else repr
             raise InputError(
                 f"{where} has both the classes {show(other)} and {show(name)}. If they are one "
                 "class, spell it one way. If they are two, give them names that differ by more "

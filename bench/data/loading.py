@@ -128,9 +128,8 @@ def _reading(source: DataSource) -> _Reading:
                 f"--image-size and --resize are for your own data: {name} is {height}×{width}."
             )
     count = source.images and max(source.images, _FEWEST_READ)
-    location = (
-        locate(source) if isinstance(source.dataset, str) else Location(IN_PYTHON, Path(), None)
-    )
+    in_files = isinstance(source.dataset, str)
+    location = locate(source) if in_files else Location(IN_PYTHON, Path(), None)
     return _Reading(location, source.split, resizing, test_only, count)
 
 
@@ -285,14 +284,11 @@ def _for_model(dataset: Dataset, source: DataSource) -> Dataset:
     x_train, x_test = (
         x if repeats == 1 else x.repeat(repeats, axis=1) for x in (dataset.x_train, dataset.x_test)
     )
-    facts = replace(
-        facts, fingerprint=_fingerprint(decisive), class_names=class_names, shape=x_test.shape[1:]
-    )
+    official = facts.official and sorted(outputs) == [*range(model.outputs)]
+    facts = replace(facts, fingerprint=_fingerprint(decisive), official=official)
     return replace(
         dataset,
-        facts=replace(
-            facts, official=facts.official and sorted(outputs) == [*range(model.outputs)]
-        ),
+        facts=replace(facts, class_names=class_names, shape=x_test.shape[1:]),
         x_train=x_train,
         y_train=table[dataset.y_train],
         x_test=x_test,

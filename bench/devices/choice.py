@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import torch
 
-from bench.errors import InputError
+from bench.errors import InputError, first_line
+
+CPU = torch.device("cpu")
 
 
 def find_device(name: str | None, log: Callable[[str], None] = print) -> torch.device:
@@ -15,10 +17,10 @@ def find_device(name: str | None, log: Callable[[str], None] = print) -> torch.d
             return find_device("cuda" if torch.cuda.device_count() else "cpu")
         except InputError as error:
             log(f"{error} Going on with the CPU.")
-            return torch.device("cpu")
+            return CPU
     kind, _, index = name.strip().lower().partition(":")
     if kind == "cpu" and not index:
-        return torch.device("cpu")
+        return CPU
     if kind != "cuda" or not (index or "0").isdecimal():
         raise InputError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
     if int(index or 0) >= (count := torch.cuda.device_count()):
@@ -33,7 +35,7 @@ def try_kernel(device: torch.device) -> None:
         ones = torch.ones(1, 1, 2, 2, device=device)
         torch.conv2d(ones, ones).item()
     except RuntimeError as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         advice = ""
         if re.search("driver|kernel image|arch", reason, re.IGNORECASE):
             advice = (

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from attacks.behaviour import input_gradient
+from bench.devices.choice import CPU
 from bench.devices.seeding import seeded
 from bench.errors import BenchError
 from bench.foreign.restoring import set_mode
 from bench.models.ensemble import Normalizer
 
-CPU = torch.device("cpu")
 LOGITS_KEY = "logits"
 JUST_INSIDE = 1e-6
 

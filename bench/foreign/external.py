@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from attacks.combiners import Combiner
+from bench.devices.choice import CPU
 from bench.devices.seeding import seeded
 from bench.errors import BenchError, InputError
 from bench.foreign import zoo
-from bench.foreign.classifier import CPU, Classifier, answers, device_of
+from bench.foreign.classifier import Classifier, answers, device_of
 from bench.foreign.files import from_file
 from bench.foreign.loading import FEWEST_SAMPLED, Loaded, Loading
 from bench.foreign.modules import from_modules
@@ -115,9 +116,6 @@ class ExternalWeights(Weights):
                 ) from error
             finally:
                 member.to(home)
-
-    def training(self, store: Store) -> None:
-        return None
 
     def __getstate__(self) -> dict[str, Any]:
         live = any(isinstance(reference, nn.Module) for reference in self.references)

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from attacks.combiners import COMBINERS
+from bench.devices.choice import CPU
 from bench.errors import InputError
 from bench.foreign.adapting import adapt
-from bench.foreign.classifier import CPU, Classifier, agree, device_of
+from bench.foreign.classifier import Classifier, agree, device_of
 from bench.foreign.loading import UNNORMALISED, Loaded, Loading
 from bench.foreign.restoring import snapshot
 from bench.models.ensemble import Ensemble, Normalizer, make_leaky

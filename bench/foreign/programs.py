@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from bench.errors import InputError
 from bench.models.hubs.pretrained import require
@@ -39,13 +40,8 @@ class Program(nn.Module):
             return self.program(x)
         assert self.batch
         filled = torch.cat([x, x[:1].expand(-len(x) % self.batch, *x.shape[1:])])
-        return _joined([self.program(batch) for batch in filled.split(self.batch)], len(x))
-
-
-def _joined(answers: Sequence[Any], count: int) -> Any:
-    from torch.utils._pytree import tree_map
-
-    return tree_map(lambda *parts: torch.cat(parts)[:count], *answers)
+        answers = map(self.program, filled.split(self.batch))
+        return tree_map(lambda *parts: torch.cat(parts)[: len(x)], *answers)
 
 
 class OnnxRuntime(nn.Module):
@@ -119,11 +115,8 @@ def load_onnx(path: Path) -> tuple[Program, Program | None, bytes]:
         takes = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in inputs)
         raise InputError(f"{path} must take one batch of images as floats, but it takes {takes}.")
     content, shape, translation = graph.SerializeToString(), inputs[0].shape, _translated(graph)
-    return (
-        Program(runtime, shape, dtype),
-        Program(translation, shape, dtype) if translation else None,
-        content,
-    )
+    translated = Program(translation, shape, dtype) if translation else None
+    return Program(runtime, shape, dtype), translated, content
 
 
 def _translated(graph: Any) -> nn.Module | None:

@@ -24,12 +24,8 @@ def print_comparison(comparison: GateResult, console: Console) -> None:
 
 def as_markdown(comparison: GateResult) -> str:
     failures = "".join(f"- {markdown.escape(_failure(check))}\n" for check in comparison.failures)
-    parts = [
-        f"**{_conclusion(comparison)}**\n",
-        failures,
-        markdown.table(_table(comparison.checks)),
-    ]
-    return "\n".join(filter(None, parts))
+    table = markdown.table(_table(comparison.checks))
+    return "\n".join(filter(None, [f"**{_conclusion(comparison)}**\n", failures, table]))
 
 
 def as_junit(comparison: GateResult, name: str) -> str:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from attacks.contract import Attack
 from attacks.findings import unconverged
+from bench.devices.choice import CPU
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit, Columns, UnitNotes
 from bench.measure.contract import Measurement
@@ -202,7 +203,7 @@ class Accuracy(Measurement):
         images = self.clean.images()
 
         def arrays(rows: list[int]) -> dict[str, np.ndarray]:
-            clean, _ = images.batch(torch.tensor(rows), torch.device("cpu"))
+            clean, _ = images.batch(torch.tensor(rows), CPU)
             adversarial = [broken.get(row, image) for row, image in zip(rows, clean, strict=True)]
             return {
                 "indices": np.array(result.indices)[rows],

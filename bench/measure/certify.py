@@ -86,9 +86,9 @@ class Certification(CopiesMeasurement[SmoothingUnit]):
     record_type = Certificates
     settings_type = Smoothing
 
-    @classmethod
+    @staticmethod
     def make_unit(
-        cls, spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]
+        spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]
     ) -> SmoothingUnit:
         return SmoothingUnit(spec, protocol.expensive_count, Smoothing(**settings))
 

@@ -17,7 +17,6 @@ from bench.devices.memory import keep_freed_memory
 from bench.devices.precision import full_float32
 from bench.devices.provenance import provenance
 from bench.devices.seeding import seeded
-from bench.errors import BenchError
 from bench.measure.scoring import Scorer
 from bench.measure.spec import EnsembleSpec
 from bench.models.tuning import forward_operations, is_built_in
@@ -169,9 +168,7 @@ class ChunkedUnit(Unit):
         return header is not None and header.info.weights == self.spec.weights.digest(store)
 
     def read(self, store: Store) -> tuple[UnitNotes, Columns]:
-        if (loaded := store.load(self.path(store), UnitNotes)) is None:
-            raise BenchError(f"{self.path(store)} is missing or damaged; run the command again")
-        return loaded[0].info, loaded[1]
+        return store.require(self.path(store), UnitNotes)
 
     def run(self, context: Context) -> None:
         store, device = context.store, context.device

@@ -97,9 +97,9 @@ class CopiesMeasurement(Measurement, Generic[Copying]):
     unit: Copying
     changed: Settings
 
-    @classmethod
+    @staticmethod
     @abstractmethod
-    def make_unit(cls, spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]) -> Copying:
+    def make_unit(spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]) -> Copying:
         """Plan the work, or raise an `InputError` if it cannot be done."""
 
     @classmethod

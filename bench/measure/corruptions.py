@@ -16,6 +16,7 @@ from torch import Tensor
 from bench.data import load
 from bench.data.images import resized
 from bench.data.named import data_folder
+from bench.devices.choice import CPU
 from bench.devices.provenance import library_version
 from bench.devices.seeding import seeded
 from bench.errors import InputError, changed_under_way
@@ -85,7 +86,7 @@ class GeneratedUnit(CorruptionsUnit):
         pixels, copies = pixels.repeat(zoom, 0).repeat(zoom, 1), []
         for number, seed in zip(numbers.tolist(), (keys % 2**32).tolist(), strict=True):
             kind, severity = KINDS[number // SEVERITIES], number % SEVERITIES + 1
-            with seeded(seed, torch.device("cpu")):
+            with seeded(seed, CPU):
                 own_seed = {"seed": seed} if kind in TAKE_A_SEED else {}
                 copies.append(corrupt(pixels, severity, kind, **own_seed))
         sampled = np.stack(copies)[:, zoom // 2 :: zoom, zoom // 2 :: zoom, : len(image)]
@@ -112,7 +113,7 @@ class OfficialUnit(CorruptionsUnit):
 
     def refuse_other_images(self) -> None:
         """Data can have CIFAR's name and size, and yet other images, or another order."""
-        arrays, source, cpu = _official_files(self.folder)[0], self.spec.source, torch.device("cpu")
+        arrays, source = _official_files(self.folder)[0], self.spec.source
         indices, pixels, labels, _ = load(source).attacked(self.count)
 
         def require_match(name: str, matches: bool) -> None:
@@ -123,8 +124,8 @@ class OfficialUnit(CorruptionsUnit):
                 )
 
         def mildest(kind: str, row: int) -> Tensor:
-            corrupted = self._as_model_sees(arrays[kind][indices[[row]]], cpu)
-            return torch.cat([corrupted, _as_batch(pixels[[row]], cpu)]).flatten(1)
+            corrupted = self._as_model_sees(arrays[kind][indices[[row]]], CPU)
+            return torch.cat([corrupted, _as_batch(pixels[[row]], CPU)]).flatten(1)
 
         stored = arrays["labels"].reshape(SEVERITIES, -1)[:, indices]
         if source.class_map or (source.model and source.model.class_names):
@@ -150,9 +151,9 @@ class CorruptionScoring(CopiesMeasurement[CorruptionsUnit]):
     record_type = CorruptionScores
     settings_type = Corruptions
 
-    @classmethod
+    @staticmethod
     def make_unit(
-        cls, spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]
+        spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]
     ) -> CorruptionsUnit:
         facts, source, folder = spec.facts, settings["source"], None
         if facts.name in OFFICIAL and (facts.split, facts.test_images) == ("test", TEST_IMAGES):

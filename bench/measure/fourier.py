@@ -85,10 +85,8 @@ class FourierMapping(CopiesMeasurement[FourierUnit]):
     record_type = FourierMap
     settings_type = Waves
 
-    @classmethod
-    def make_unit(
-        cls, spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]
-    ) -> FourierUnit:
+    @staticmethod
+    def make_unit(spec: EnsembleSpec, protocol: Protocol, settings: dict[str, Any]) -> FourierUnit:
         if min(spec.facts.shape[1:]) < SHORTEST_SIDE:
             raise InputError(f"{FOURIER} needs images with sides of {SHORTEST_SIDE} or more.")
         return FourierUnit(spec, protocol.expensive_count, Waves(**settings))

@@ -117,7 +117,7 @@ class AttackUnit(ChunkedUnit):
         for earlier in self.after:
             eligible &= standing(earlier.read(store)[1], labels)
         work.notes.passes = 0
-        if work.scorer.behaviour.no_gradient and not self.method.build().black_box:
+        if work.scorer.no_gradient and not self.method.build().black_box:
             work.notes.flags.append(NO_GRADIENT)
         return {name: clean[name].clone() for name in work.scorer.blank(0)} | {
             "eligible": eligible,

@@ -101,19 +101,15 @@ class Protocol:
             methods[:] = filter(self._has_norm, methods)
 
     def count_for(self, methods: Sequence[Method[Attack]]) -> int:
-        return (
-            self.expensive_count
-            if any(method.build().expensive for method in methods)
-            else self.count
-        )
+        expensive = any(method.build().expensive for method in methods)
+        return self.expensive_count if expensive else self.count
 
     def budgets_for(self, methods: Sequence[Method[Attack]]) -> Sequence[float | None]:
         attacks = [method.build() for method in methods]
         if not all(attack.bounded for attack in attacks):
             return [None]
-        return (
-            self.expensive_budgets if any(attack.expensive for attack in attacks) else self.budgets
-        )
+        expensive = any(attack.expensive for attack in attacks)
+        return self.expensive_budgets if expensive else self.budgets
 
     def _has_norm(self, method: Method[Attack]) -> bool:
         attack = method.build()

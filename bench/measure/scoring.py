@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
 from pickle import PicklingError
 
 import torch
@@ -21,28 +20,6 @@ SCORING_QUERIES = 64
 COMBINER_DRAWS = 4096
 
 
-@dataclass(frozen=True)
-class Behaviour:
-    """How the members depart from plain networks, which ours never do."""
-
-    randomised: bool = False
-    opaque: tuple[int, ...] = ()
-    """The members that autograd cannot pass through."""
-    no_gradient: bool = False
-    """No member gives an attack any direction."""
-
-    @classmethod
-    def of(cls, members: Sequence[nn.Module], sample: Tensor) -> "Behaviour":
-        if all(map(is_built_in, members)):
-            return cls()
-        gradients = [input_gradient(member, sample[:2]) for member in members]
-        return cls(
-            randomised=any(is_randomised(member, sample) for member in members),
-            opaque=tuple(at for at, gradient in enumerate(gradients) if gradient is None),
-            no_gradient=not any(g is not None and g.nan_to_num(0, 0, 0).any() for g in gradients),
-        )
-
-
 class WithoutGradient(nn.Module):
     def __init__(self, member: nn.Module) -> None:
         super().__init__()
@@ -58,18 +35,20 @@ class Scorer:
     """Scores images by the real rule, on a model that no plug-in's attack can touch."""
 
     def __init__(
-        self,
-        members: Sequence[nn.Module],
-        rule: str | Combiner,
-        classes: int,
-        sample: Tensor,
+        self, members: Sequence[nn.Module], rule: str | Combiner, classes: int, sample: Tensor
     ) -> None:
         self.plain = Target(members, rule, classes).to(sample.device)
-        self.behaviour = Behaviour.of(members, sample)
-        self.randomised = self.plain.combiner.random or self.behaviour.randomised
-        opaque = self.behaviour.opaque
-        members = [WithoutGradient(m) if at in opaque else m for at, m in enumerate(members)]
-        self.target = attacked_form(members, rule, classes, self.behaviour.randomised)
+        self.noisy = self.no_gradient = False
+        """Whether a member is randomised, and whether none has a gradient. Ours never are so."""
+        if not all(map(is_built_in, members)):
+            gradients = [input_gradient(member, sample[:2]) for member in members]
+            found = (each.nan_to_num(0, 0, 0).any() for each in gradients if each is not None)
+            self.no_gradient = not any(found)
+            self.noisy = any(is_randomised(member, sample) for member in members)
+            pairs = zip(members, gradients, strict=True)
+            members = [WithoutGradient(m) if gradient is None else m for m, gradient in pairs]
+        self.randomised = self.plain.combiner.random or self.noisy
+        self.target = attacked_form(members, rule, classes, self.noisy)
         """What our own attacks see. It may share modules with the scored model."""
 
     def blank(self, count: int) -> dict[str, Tensor]:
@@ -113,7 +92,7 @@ class Scorer:
 
     def _member_logits(self, x: Tensor) -> Tensor:
         """Q×M×N×k logits of Q queries, which make two halves if the model is randomised."""
-        if not self.behaviour.randomised:
+        if not self.noisy:
             return torch.stack([self.plain.member_logits(x)] * (2 if self.randomised else 1))
         # One at a time, since a model may make one draw for a whole batch.
         queries = [
@@ -128,10 +107,8 @@ class Scorer:
             return torch.einsum("m,mnk->nk", stated.to(logits), one_hot(logits.argmax(-1), logits))
         draws = COMBINER_DRAWS // queries if rule.random else 1
         decisions = torch.stack([rule(logits).argmax(-1) for _ in range(draws)], 1)
-        counts = torch.zeros_like(logits[0]).scatter_add(
-            1, decisions, torch.ones_like(decisions).to(logits)
-        )
-        return counts / draws
+        ones = torch.ones_like(decisions).to(logits)
+        return torch.zeros_like(logits[0]).scatter_add(1, decisions, ones) / draws
 
 
 def _finite(logits: Tensor) -> Tensor:

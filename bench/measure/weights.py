@@ -100,12 +100,8 @@ class TrainedWeights(Weights):
 
     @property
     def key(self) -> str:
-        trained = digest(self.unit_keys)
-        return (
-            digest([trained, *(each.source for each in self.plugins)])
-            if self.other_code
-            else trained
-        )
+        trained, sources = digest(self.unit_keys), [each.source for each in self.plugins]
+        return digest([trained, *sources]) if self.other_code else trained
 
     def digest(self, store: Store) -> str | None:
         """The plug-ins that predict are part of it: the same tensors may give other answers."""

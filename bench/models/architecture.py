@@ -114,8 +114,8 @@ def _stretched(size: tuple[int, int], _: nn.Module, images: tuple[Tensor]) -> Te
     return F.interpolate(images[0], size, mode="bilinear")
 
 
-def check_classifier(member: nn.Module, name: str, x: torch.Tensor, classes: int) -> torch.Tensor:
-    """The outputs for `x`, or a refusal if they are not one score for each class."""
+def check_classifier(member: nn.Module, name: str, x: Tensor, classes: int) -> None:
+    """Refuse a member that does not give one score for each class."""
     try:
         with torch.no_grad():
             outputs = member.eval()(x)
@@ -123,12 +123,9 @@ def check_classifier(member: nn.Module, name: str, x: torch.Tensor, classes: int
         raise InputError(
             f"'{name}' cannot classify images of shape {tuple(x.shape[1:])}: {error}"
         ) from error
-    if not isinstance(outputs, torch.Tensor) or outputs.shape != (len(x), classes):
-        given = (
-            tuple(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
-        )
+    given = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+    if given != (len(x), classes):
         raise InputError(
             f"'{name}' gives {given} for {len(x)} images, but the dataset's {classes} classes "
             f"need a tensor of shape {(len(x), classes)}."
         )
-    return outputs

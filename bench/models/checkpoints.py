@@ -59,8 +59,8 @@ class Checkpoint:
         found = _under(key, find_states(content, file), file)
         if arch is None or arch.origin.builtin:
             found = {name: with_our_wide_resnet_names(state) for name, state in found.items()}
-        outer = choose({name: _size(state) for name, state in found.items()})
-        first = found[outer.taken[0]]
+        chosen, left = choose({name: _size(state) for name, state in found.items()})
+        first = found[chosen[0]]
         arch = arch or _best_built_in(first, shape, classes)
         channels = len(arch.pretrained.normalisation[0]) if arch.pretrained else shape[0]
         expected = _expected(arch, shape, classes)
@@ -68,8 +68,8 @@ class Checkpoint:
         if any_classes and outputs > classes:
             classes, expected = outputs, _expected(arch, shape, outputs)
 
-        states, taken, left = [], [], outer.left
-        for name in outer.taken:
+        states, taken = [], []
+        for name in chosen:
             fitting = _Fitting(found[name], expected, channels)
             if lines := _listed(fitting.mismatch):
                 raise InputError(
@@ -77,10 +77,10 @@ class Checkpoint:
                     f"{classes} classes. Check --dataset, or name the architecture with "
                     f"--arch NAME or --arch file.py:factory.{lines}"
                 )
-            inner = choose(dict.fromkeys(fitting.networks, 1))
-            states += [_usable(fitting.member(prefix), expected, file) for prefix in inner.taken]
-            taken += [_joined(key, name, prefix if inner.left else "") for prefix in inner.taken]
-            left = [*left, *(_joined(name, prefix) for prefix in inner.left)]
+            prefixes, spare = choose(dict.fromkeys(fitting.networks, 1))
+            states += [_usable(fitting.member(prefix), expected, file) for prefix in prefixes]
+            taken += [_joined(key, name, prefix if spare else "") for prefix in prefixes]
+            left += [_joined(name, prefix) for prefix in spare]
         others = [_joined(key, name) for name in left]
         return cls(states, arch, classes, [_other_weights(file, taken, others)] if left else [])
 

@@ -6,7 +6,6 @@ import warnings
 import zipfile
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -49,14 +48,6 @@ class _SkippedMapping:
 
     def __new__(cls, *arguments: object) -> Any:
         return OrderedDict()
-
-
-@dataclass(frozen=True)
-class ChosenSets:
-    """Among the named sets of weights in one file, the members and those that were left."""
-
-    taken: list[str]
-    left: list[str]
 
 
 def split_key(path: Path) -> tuple[Path, str]:
@@ -188,11 +179,10 @@ def _states_in(content: object, name: str) -> Iterator[tuple[str, State]]:
         yield name, state
 
 
-def choose(sizes: Mapping[str, int]) -> ChosenSets:
-    """Numbered sets are the members of one ensemble. Plain weights come before averaged ones.
+def choose(sizes: Mapping[str, int]) -> tuple[list[str], list[str]]:
+    """Name the sets of weights to take, and the others of a like size, from their sizes.
 
-    Args:
-        sizes: How many numbers each set of weights holds, by its name.
+    Numbered sets are the members of one ensemble. Plain weights come before averaged ones.
     """
     groups: dict[str, list[str]] = {}
     for name in sorted(sizes, key=_numbers):
@@ -212,7 +202,7 @@ def choose(sizes: Mapping[str, int]) -> ChosenSets:
     members = in_a_row or re.search(r"model_?\d+$", best[0])
     taken = best if members and not re.search("epoch|step|iter", best[0]) else best[-1:]
     left = [name for name in sizes if name not in taken and 2 * sizes[name] >= sizes[taken[0]]]
-    return ChosenSets(taken, left)
+    return taken, left
 
 
 def _numbers(name: str) -> list[int]:

@@ -10,8 +10,8 @@ from bench.config.presets import Preset
 from bench.config.request import MAX_MEMBERS, EvalRequest
 from bench.data import ModelInput, catalogue, load
 from bench.data.labels import readable
+from bench.devices.choice import CPU
 from bench.errors import InputError
-from bench.foreign.classifier import CPU
 from bench.foreign.external import ExternalWeights
 from bench.foreign.loading import Loading, sample_of
 from bench.foreign.references import Reference, describe_reference, expected_input, locate
@@ -106,13 +106,11 @@ def _external(
     flags = list(dict.fromkeys(flag for part in parts for flag in part.flags))
     if request.split == "val":
         flags.append(SEEN_IN_TRAINING)
+    typed = [each if isinstance(each, str) else f"<{_short_name(each)}>" for each in request.models]
     return _evaluation(
         request,
         resolved,
-        [
-            model if isinstance(model, str) else f"<{_short_name(model)}>"
-            for model in request.models
-        ],
+        typed,
         weights=weights,
         rule=request.rule or parts[0].rule or "softmax",
         seed=0,

@@ -9,6 +9,7 @@ import torch
 from bench.config import names
 from bench.config.presets import Preset
 from bench.config.request import TrainRequest, refuse_too_many
+from bench.devices.choice import CPU
 from bench.errors import InputError
 from bench.measure.evaluation import Evaluation
 from bench.measure.spec import disambiguate
@@ -19,7 +20,6 @@ from bench.plan.resolved import SEEN_IN_TRAINING, ResolvedRequest
 from bench.plugins.methods import Method, resolve_defense, unique
 from bench.plugins.spelling import spelling_flags
 from bench.train.ensemble_units import ensemble_units, try_a_step
-from bench.train.loop import CPU
 from bench.train.monitor import IMAGES, Monitor
 from bench.train.train_unit import TrainUnit
 from bench.train.trials import revised_architecture, revised_defense

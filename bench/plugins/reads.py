@@ -32,12 +32,7 @@ ON_DISK = ("file", "path", "folder")
 ABSENT = "absent"
 ALL_VARIABLES = "="
 # These read for their own caches. A downloaded file is observed when it is opened.
-HOUSEKEEPING: tuple[str, ...] = (
-    "huggingface_hub.",
-    "linecache.",
-    "torch._dynamo.",
-    "torch._inductor.",
-)
+HOUSEKEEPING = ("huggingface_hub.", "linecache.", "torch._dynamo.", "torch._inductor.")
 IMPORT_SYSTEM = ("importlib._bootstrap", "_frozen_importlib", "zipimport.")
 UNOBSERVABLE = {
     **dict.fromkeys(["subprocess.Popen", "os.system"], "it runs another program"),
@@ -155,7 +150,9 @@ def _note(kind: Kind | Literal["written", "code"], name: object) -> None:
         return  # It is a file that is already open.
     with _unobserved():
         recorder, name = _recorders[-1], os.fsdecode(name)
-        ignored = HOUSEKEEPING if kind == "code" else (*HOUSEKEEPING, *IMPORT_SYSTEM)
+        ignored: tuple[str, ...] = (
+            HOUSEKEEPING if kind == "code" else (*HOUSEKEEPING, *IMPORT_SYSTEM)
+        )
         if kind not in ("file", "written", "code") and name != UNOBSERVABLE["os.fork"]:
             ignored += ("torch.",)  # Its settings differ between a login node and a job.
         if not (callers := recorder.callers(ignored)):

@@ -115,12 +115,10 @@ class Registry:
             return self.builtin[origin.name]
         if (key := (origin.reference, origin.snapshot.digest)) not in _loaded:
             refuse_changed_inputs(origin)
-            located = split_reference(origin.reference)
-            value = (
-                load_from_file(*located)
-                if located
-                else self._load_point(self.installed()[origin.name])
-            )
+            if located := split_reference(origin.reference):
+                value = load_from_file(*located)
+            else:
+                value = self._load_point(self.installed()[origin.name])
             for kind, name, state in origin.inputs:
                 if kind == "module" and take_snapshot(sys.modules.get(name)).digest != state:
                     raise BenchError(

@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from bench.devices.choice import CPU
 from bench.devices.seeding import seeded
 from bench.errors import BenchError, changed_under_way
 from bench.plugins.reads import ABSENT, ON_DISK, Read, Recorder, earlier_reads
@@ -31,7 +32,6 @@ Sketch = list[list[float]]
 
 TOLERANCE = 1e-4
 """A share of a tensor's norm. Other processors and thread counts round differently by less."""
-CPU = torch.device("cpu")
 PROJECTIONS = 4
 PROJECT = "<project>"
 
@@ -62,9 +62,7 @@ def revise(
             return known
     for number in count():
         origin = replace(origin, source=digest([snapshot.digest, early, number]))
-        if not _folder(origin, store).is_dir():
-            break
-        if not (reason := _objection(origin, store)):
+        if not _folder(origin, store).is_dir() or not (reason := _objection(origin, store)):
             break
     return replace(origin, redone_because=reason)
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from attacks.target import Target
 from bench.config.presets import find_preset
 from bench.config.request import TrainRequest
+from bench.devices.choice import CPU
 from bench.errors import BenchError, InputError
 from bench.measure.chunked import SAMPLE_IMAGES
 from bench.measure.outcomes import CleanUnit
@@ -23,9 +24,10 @@ from bench.store.units import Context, Unit, in_order
 from bench.train.loop import Trainer
 from bench.train.train_unit import TrainingFault, TrainUnit
 
-CPU = torch.device("cpu")
 LEARNT_ACCURACY = 0.3
 SCORED_IMAGES = 200
+FINITE = "no error, and no NaN or infinity in the loss or the weights"
+DECIDES = "the trained ensemble loads, and decides"
 TRIAL = {"train.epochs": 3, "train.images": 256, "train.crop_padding": 0}
 
 
@@ -58,12 +60,12 @@ def check_defense(reference: str, members: int, settings: Mapping[str, object]) 
     yield Check("names its hooks", not ignored, ignored or "no name looks like a misspelt hook")
     with TemporaryDirectory() as folder:
         store = Store(Path(folder))
-        yield (runs := _check("runs", lambda: _train_all(spec.weights.needs, store)))
+        yield (runs := _check("runs", lambda: _complete(spec.weights.needs, store, FINITE)))
         if not runs.passed:
             return
         first = unit.header(store)
         digest = first.digest if first else ""
-        yield (predicts := _check("predicts", lambda: _predict(clean, store)))
+        yield (predicts := _check("predicts", lambda: _complete([clean], store, DECIDES)))
         if predicts.passed:
             yield _check("trains", lambda: _learnt(clean, store))
             yield _check("can be attacked", lambda: _gradient(clean, store))
@@ -99,15 +101,10 @@ def _place(error: Exception) -> str:
     return f" (in {frames[-1].name}, at {Path(frames[-1].filename).name}:{frames[-1].lineno})"
 
 
-def _train_all(units: Sequence[Unit], store: Store) -> str:
+def _complete(units: Sequence[Unit], store: Store, detail: str) -> str:
     for unit in in_order(units):
         unit.complete(Context(store, CPU))
-    return "no error, and no NaN or infinity in the loss or the weights"
-
-
-def _predict(clean: CleanUnit, store: Store) -> str:
-    clean.complete(Context(store, CPU))
-    return "the trained ensemble loads, and decides"
+    return detail
 
 
 def _learnt(clean: CleanUnit, store: Store) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
+from bench.devices.choice import CPU
 from bench.devices.provenance import describe_device
 from bench.measure.evaluation import Evaluation
 from bench.pipeline import Pipeline
@@ -28,7 +29,7 @@ def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
     states |= {unit.key: UNKNOWN for unit in all_units(absent)}
 
     # Jobs may have a GPU where the login node has none.
-    device = launcher.device if torch.cuda.is_available() else torch.device("cpu")
+    device = launcher.device if torch.cuda.is_available() else CPU
     if pending:
         say("Timing a few steps on random pixels...")
     threads = torch.get_num_threads()

@@ -19,10 +19,11 @@ from bench.measure.weights import TrainedWeights
 from bench.store.cache import Store
 from bench.store.units import Unit
 from bench.train.batches import to_float
-from bench.train.loop import Trainer, TrainerConfig
+from bench.train.ensemble_units import config_on_noise
+from bench.train.loop import Trainer
 from bench.train.precomputed import PrecomputeUnit, batch_size
 from bench.train.train_unit import TrainingSetup, TrainUnit
-from defenses.inputs import Epoch, Task, TrainingSet
+from defenses.inputs import Epoch
 
 NOISE_IMAGES = 512
 LONG_ENOUGH = 0.15
@@ -82,19 +83,18 @@ class Estimator:
         return known
 
     def _training(self, unit: TrainUnit) -> float:
-        setup, defense, rows = unit.setup, unit.defense.build(), None
+        setup, config, rows = unit.setup, config_on_noise(unit, NOISE_IMAGES), None
         if unit.precomputed:
             row = self._precomputed(next(iter(unit.precomputed.values())))[1]
             rows = row.expand(NOISE_IMAGES, *row.shape[1:])
         members = [setup.arch.member(setup.facts.shape, setup.classes) for _ in unit.indices]
-        epoch = _epoch(unit)
+        middle = unit.recipe.epochs // 2  # By then, most defenses have faded in.
 
         def step_on(batch: int) -> Callable[[], object]:
             # The weights stay put, so that noise cannot blow them up.
             recipe = dataclasses.replace(unit.recipe, batch_size=batch, lr=0.0)
-            config = TrainerConfig(defense, recipe, epoch.task, epoch.data, epoch.member, seed=0)
-            trainer = Trainer(config, members, self.device)
-            epochs = (trainer.steps(number % recipe.epochs, rows) for number in count(epoch.number))
+            trainer = Trainer(dataclasses.replace(config, recipe=recipe), members, self.device)
+            epochs = (trainer.steps(number % recipe.epochs, rows) for number in count(middle))
             return chain.from_iterable(epochs).__next__
 
         return self._per_image(step_on, min(unit.recipe.batch_size, setup.images, NOISE_IMAGES))
@@ -108,7 +108,8 @@ class Estimator:
 
     def _computing(self, unit: PrecomputeUnit) -> tuple[float, Tensor]:
         setup, wanted = unit.surrogate.setup, unit.wanted
-        data, member = _noise(setup), setup.arch.member(setup.facts.shape, setup.classes)
+        data = config_on_noise(unit.surrogate, NOISE_IMAGES).data
+        member = setup.arch.member(setup.facts.shape, setup.classes)
         (surrogate,) = attacked_form([member], "softmax", setup.classes).to(self.device).members
         x, known = data.images.to(self.device), wanted.per_image(data).to(self.device)
 
@@ -160,22 +161,11 @@ class Estimator:
 
 
 def _share_of_images(unit: TrainUnit) -> float:
-    """An FDT member skips some."""
-    indices = unit.defense.build().plan_epoch(_epoch(unit)).indices
+    """A defense may leave images out of an epoch."""
+    config = config_on_noise(unit, NOISE_IMAGES)
+    epoch = Epoch(config.task, config.data, config.task.epochs // 2, config.member)
+    indices = config.defense.plan_epoch(epoch).indices
     return 1.0 if indices is None else len(indices) / NOISE_IMAGES
-
-
-def _epoch(unit: TrainUnit) -> Epoch:
-    """Return an epoch from the middle of training, when most defenses have faded in."""
-    setup, epochs = unit.setup, unit.recipe.epochs
-    task = Task(unit.size, setup.classes, setup.facts.shape, epochs)
-    return Epoch(task, _noise(setup), epochs // 2, None if unit.defense.build().joint else 0)
-
-
-def _noise(setup: TrainingSetup) -> TrainingSet:
-    images = torch.randint(256, (8, *setup.facts.shape), dtype=torch.uint8)
-    labels = torch.arange(NOISE_IMAGES) % setup.classes
-    return TrainingSet(images.repeat(NOISE_IMAGES // 8, 1, 1, 1), labels, setup.classes, seed=0)
 
 
 def _network(setup: TrainingSetup) -> Hashable:

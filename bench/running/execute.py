@@ -14,7 +14,7 @@ from bench.devices.choice import find_device
 from bench.errors import BenchError, InputError
 from bench.measure.contract import model_path
 from bench.measure.evaluation import Evaluation
-from bench.running.launcher import InProcess, Launcher, UnitEnd
+from bench.running.launcher import InProcess, UnitEnd
 from bench.running.progress import Reporter
 from bench.running.slurm import Slurm
 from bench.running.workers import SharedGpu, Workers
@@ -28,9 +28,12 @@ MAX_WORKERS = 256
 FORCE_REDOES = "With --force, this command redoes all of its training and all of its attacks."
 
 
+Launcher = InProcess | Workers | Slurm
+
+
 def choose_launcher(placement: Placement, log: Callable[[str], None] = print) -> Launcher:
     workers = placement.workers
-    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
+    if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"--workers takes a number from 1 to {MAX_WORKERS}, and not {workers!r}.")
     if names.match(placement.launcher, ["local", "slurm"], "launcher") == "slurm":
         return Slurm.of(placement)
@@ -112,13 +115,6 @@ def _discard(plan: Sequence[Evaluation], store: Store) -> None:
             unit.checkpoint(store).unlink(missing_ok=True)
 
 
-def _say_why_plugins_rerun(units: Sequence[Unit], reporter: Reporter) -> None:
-    reasons = {p.name: p.redone_because for unit in units for p in unit.plugins}
-    for name, reason in reasons.items():
-        if reason:
-            reporter.say(f"The stored work of {name} is redone, because {reason}.")
-
-
 def execute(
     plan: Sequence[Evaluation], store: Store, launcher: Launcher, reporter: Reporter, *, force: bool
 ) -> Outcome:
@@ -128,7 +124,9 @@ def execute(
     if force:
         _discard(plan, store)
     pending = {unit.key for unit in units}
-    _say_why_plugins_rerun(units, reporter)
+    reasons = {p.name: p.redone_because for unit in units for p in unit.plugins if p.redone_because}
+    for name, reason in reasons.items():
+        reporter.say(f"The stored work of {name} is redone, because {reason}.")
     served: dict[str, list[Evaluation]] = defaultdict(list)
     for evaluation in plan:
         for key in {unit.key for unit in evaluation.units}:

@@ -1,17 +1,18 @@
 """A launcher does units in an order that their needs allow. The simplest does them here."""
 
+import os
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar, Protocol
+from typing import ClassVar, Literal
 
 import torch
+from pydantic import BaseModel
 
 from bench.devices.provenance import describe_device
 from bench.errors import FULL_DISK, BenchError, exits_as_errors
-from bench.running.progress import Reporter, UnitProgress
+from bench.running.progress import Reporter
 from bench.store.cache import Store
 from bench.store.units import Context, Unit
 from reports.analysis.grouping import grouped
@@ -59,24 +60,37 @@ class UnitEnd:
 
 
 Ends = Generator[UnitEnd, None, None]
+"""Yields each unit as it ends, but none that needs a failed one. Closing it stops all work."""
 
 
-class Launcher(Protocol):
-    @property
-    def at_once(self) -> int:
-        """The most units that run side by side."""
+class Event(BaseModel):
+    """A report from a running unit, which may be in another process."""
 
-    @property
-    def device(self) -> torch.device:
-        """The device that units run on, or the first of several."""
+    kind: Literal["started", "advanced", "remarked", "said", "ended", "disk-error", "interrupted"]
+    key: str = ""
+    text: str = ""
+    failure: str | None = None
+    share: float = 0.0
+    errno: int = 0
 
-    def describe(self) -> str: ...
+    def line(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
-    def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
-        """Yield each unit as it ends; leave out those that need a failed one.
-
-        Closing the generator stops all work that is under way.
-        """
+    def relay(self, units: Mapping[str, Unit], reporter: Reporter) -> UnitEnd | None:
+        match self.kind:
+            case "started":
+                reporter.start(units[self.key])
+            case "advanced":
+                reporter.advance(units[self.key], self.share)
+            case "remarked":
+                reporter.remark(units[self.key], self.text)
+            case "said":
+                reporter.say(self.text)
+            case "ended":
+                return UnitEnd(units[self.key], self.failure)
+            case "disk-error":
+                raise OSError(self.errno, os.strerror(self.errno), *filter(None, [self.text]))
+        return None
 
 
 @dataclass(frozen=True)
@@ -90,31 +104,37 @@ class InProcess:
         return f"{self.device}: {describe_device(self.device)}"
 
     def launch(self, units: Sequence[Unit], store: Store, reporter: Reporter) -> Ends:
-        return self.run(units, store, reporter)
+        by_key = {unit.key: unit for unit in units}
+        return self.run(units, store, lambda event: event.relay(by_key, reporter))
 
-    def run(self, units: Sequence[Unit], store: Store, reporter: UnitProgress) -> Ends:
+    def run(self, units: Sequence[Unit], store: Store, send: Callable[[Event], object]) -> Ends:
         backlog = Backlog(units)
         while batch := backlog.take():
             (unit,) = batch
-            reporter.start(unit)
-            advance, remark = partial(reporter.advance, unit), partial(reporter.remark, unit)
-            failure = _attempt(unit, Context(store, self.device, advance, self.compile, remark))
+            failure = self._attempt(unit, store, send)
             backlog.end(unit, failed=failure is not None)
             yield UnitEnd(unit, failure)
 
-
-def _attempt(unit: Unit, context: Context) -> str | None:
-    """Complete a unit, or say why not. Only a full disk, which fails them all, is raised."""
-    try:
-        with exits_as_errors():
-            unit.complete(context)
-    except BenchError as error:
-        return str(error)
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in FULL_DISK:
-            raise
-        log = context.store.layout.logs / f"{unit.key}.txt"
-        log.parent.mkdir(exist_ok=True)
-        log.write_text(traceback.format_exc(), "utf-8")
-        return f"{type(error).__name__}: {error} (details in {log})"
-    return None
+    def _attempt(self, unit: Unit, store: Store, send: Callable[[Event], object]) -> str | None:
+        """Complete a unit, or say why not. Only a full disk, which fails them all, is raised."""
+        send(Event(kind="started", key=unit.key))
+        context = Context(
+            store,
+            self.device,
+            lambda share: send(Event(kind="advanced", key=unit.key, share=share)),
+            self.compile,
+            lambda text: send(Event(kind="remarked", key=unit.key, text=text)),
+        )
+        try:
+            with exits_as_errors():
+                unit.complete(context)
+        except BenchError as error:
+            return str(error)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in FULL_DISK:
+                raise
+            log = store.layout.logs / f"{unit.key}.txt"
+            log.parent.mkdir(exist_ok=True)
+            log.write_text(traceback.format_exc(), "utf-8")
+            return f"{type(error).__name__}: {error} (details in {log})"
+        return None

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
@@ -19,12 +18,6 @@ def duration(seconds: float) -> str:
     if (hours := seconds / 3600) < 1.5:
         return f"{seconds / 60:.0f} min"
     return f"{hours:.1f} h" if hours < 10 else f"{hours:,.0f} h"
-
-
-class UnitProgress(Protocol):
-    def start(self, unit: Unit) -> None: ...
-    def advance(self, unit: Unit, share: float) -> None: ...
-    def remark(self, unit: Unit, text: str) -> None: ...
 
 
 class UnitClock:

@@ -1,26 +1,23 @@
-"""Units sent to another process, and the events by which that process reports back."""
+"""Sending units to another process, and running them there."""
 
-import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import cloudpickle
 import torch
-from pydantic import BaseModel
 
 from bench.devices.choice import try_kernel
 from bench.errors import InputError, exits_as_errors
 from bench.plugins.files import MODULE_PREFIX
 from bench.plugins.registry import load_module
-from bench.running.launcher import InProcess, UnitEnd
-from bench.running.progress import Reporter
+from bench.running.launcher import Event, InProcess
 from bench.store.cache import Store
 from bench.store.units import Unit, in_order
 
@@ -77,35 +74,6 @@ def _dumps(units: Sequence[Unit]) -> bytes:
     return bytes(cloudpickle.dumps(list(units)))  # What cannot be sent may still be imported.
 
 
-class Event(BaseModel):
-    kind: Literal["started", "advanced", "remarked", "said", "ended", "disk-error", "interrupted"]
-    key: str = ""
-    text: str = ""
-    failure: str | None = None
-    share: float = 0.0
-    errno: int = 0
-
-    def line(self) -> bytes:
-        return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
-
-    def relay(self, units: Mapping[str, Unit], reporter: Reporter) -> UnitEnd | None:
-        """Act on it as if it had happened in this process."""
-        match self.kind:
-            case "started":
-                reporter.start(units[self.key])
-            case "advanced":
-                reporter.advance(units[self.key], self.share)
-            case "remarked":
-                reporter.remark(units[self.key], self.text)
-            case "said":
-                reporter.say(self.text)
-            case "ended":
-                return UnitEnd(units[self.key], self.failure)
-            case "disk-error":
-                raise OSError(self.errno, os.strerror(self.errno), *filter(None, [self.text]))
-        return None
-
-
 @dataclass(frozen=True)
 class RemoteBatch:
     units: PickledUnits
@@ -127,28 +95,18 @@ class RemoteBatch:
             for key in self.units.keys:
                 send(Event(kind="ended", key=key, failure=f"it could not be started: {error}"))
             return
-        progress = _SentProgress(send, self.seconds_between_reports)
+        due = 0.0
+
+        def progress(event: Event) -> None:
+            nonlocal due
+            if event.kind == "advanced":
+                if time.monotonic() < due:
+                    return
+                due = time.monotonic() + self.seconds_between_reports
+            send(event)
+
         try:
             for end in InProcess(self.device, self.compile).run(units, store, progress):
                 send(Event(kind="ended", key=end.unit.key, failure=end.failure))
         except OSError as error:
             send(Event(kind="disk-error", errno=error.errno or 0, text=str(error.filename or "")))
-
-
-@dataclass
-class _SentProgress:
-    send: Callable[[Event], None]
-    seconds_between_reports: float
-    due: float = 0.0
-
-    def start(self, unit: Unit) -> None:
-        self.due = 0.0
-        self.send(Event(kind="started", key=unit.key))
-
-    def advance(self, unit: Unit, share: float) -> None:
-        if time.monotonic() >= self.due:
-            self.due = time.monotonic() + self.seconds_between_reports
-            self.send(Event(kind="advanced", key=unit.key, share=share))
-
-    def remark(self, unit: Unit, text: str) -> None:
-        self.send(Event(kind="remarked", key=unit.key, text=text))

@@ -18,9 +18,9 @@ from pydantic import ValidationError
 from bench.config.request import Placement
 from bench.errors import InputError
 from bench.measure.chunked import ChunkedUnit
-from bench.running.launcher import Backlog, Ends, UnitEnd
+from bench.running.launcher import Backlog, Ends, Event, UnitEnd
 from bench.running.progress import Reporter
-from bench.running.remote import Event, PickledUnits, RemoteBatch
+from bench.running.remote import PickledUnits, RemoteBatch
 from bench.running.sbatch import Cluster, JobStatus, RefusedError, job_options
 from bench.store.cache import Store
 from bench.store.units import Unit

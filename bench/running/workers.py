@@ -17,9 +17,9 @@ import torch
 
 from bench.devices.provenance import describe_device
 from bench.errors import InputError
-from bench.running.launcher import Backlog, Ends, InProcess, UnitEnd
+from bench.running.launcher import Backlog, Ends, Event, InProcess, UnitEnd
 from bench.running.progress import Reporter
-from bench.running.remote import Event, PickledUnits, RemoteBatch
+from bench.running.remote import PickledUnits, RemoteBatch
 from bench.store.cache import Store
 from bench.store.units import LONG_STEPS, Unit
 from reports.text import counted

@@ -15,7 +15,7 @@ from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from bench.errors import InputError
+from bench.errors import BenchError, InputError
 from bench.store.locks import StoreLock, file_lock
 from bench.store.reading import refusing_unusable
 from reports.records.layout import Layout
@@ -113,6 +113,14 @@ class Store:
             pass
         self._name_damaged(path)
         return None
+
+    def require(self, path: Path, kind: type[Content]) -> tuple[Content, dict[str, Tensor]]:
+        """Load a unit that was found done."""
+        if (loaded := self.load(path, kind)) is None:
+            raise BenchError(
+                f"{path} is missing or damaged; the command that made it makes it again"
+            )
+        return loaded[0].info, loaded[1]
 
     def header(self, path: Path, kind: type[Content]) -> Header[Content] | None:
         """Return a unit's header. Its file is verified only once."""

@@ -1,13 +1,14 @@
 """Classifying a store's files, and freeing those that can go. It needs no torch."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from bench.errors import BenchError
@@ -45,22 +46,15 @@ class StoredFile:
     size: int
 
 
-class _MeasuredOn(BaseModel):
-    weights: str
-
-
 def take_inventory(collection: Collection) -> list[StoredFile]:
     """List the files of the collection's first store, except those that a user put there."""
     layout = collection.stores[0]
-    kinds = dict(_classify(layout, collection)) | dict.fromkeys(
-        layout.partial_files(), FileKind.STALE
-    )
+    kinds = dict(_classify(layout, collection))
+    kinds |= dict.fromkeys(layout.partial_files(), FileKind.STALE)
     items = []
     for path, kind in kinds.items():
-        try:
+        with suppress(FileNotFoundError):  # A running command has replaced it.
             items.append(StoredFile(path, kind, path.stat().st_size))
-        except FileNotFoundError:
-            continue  # A running command has replaced it.
     return items
 
 
@@ -98,7 +92,7 @@ def _ours(folder: Path) -> list[Path]:
 def _measured_weights(path: Path) -> str | None:
     try:
         with safe_open(path, "numpy") as file:
-            return _MeasuredOn.model_validate_json(file.metadata()["info"]).weights
+            return str(json.loads(file.metadata()["info"])["weights"])
     except (FileNotFoundError, SafetensorError, ValueError, KeyError, TypeError):
         return None
 

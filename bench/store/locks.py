@@ -40,7 +40,7 @@ class StoreLock:
 
     def __init__(self, layout: Layout) -> None:
         with suppress(OSError), _turn(layout):  # A read-only store can still be read.
-            if _lock_files(layout) and _all_abandoned(layout):
+            if any(layout.locks.glob("*.claim")) and _all_abandoned(layout):
                 for path in layout.partial_files():
                     path.unlink(missing_ok=True)
             lock = file_lock(layout.locks / f"{os.urandom(8).hex()}.claim")
@@ -53,9 +53,8 @@ def alone_in(layout: Layout) -> Iterator[bool]:
     """Whether no command is at work. Until the block ends, none can start."""
     with _turn(layout):
         # Only watching a lease shows whether it is still renewed.
-        yield _all_abandoned(
-            layout, 0 if _has_flock(layout.locks.absolute()) else 1.5 * LEASE_SECONDS
-        )
+        patience = 0 if _has_flock(layout.locks.absolute()) else 1.5 * LEASE_SECONDS
+        yield _all_abandoned(layout, patience)
 
 
 def _turn(layout: Layout) -> BaseFileLock:
@@ -63,12 +62,8 @@ def _turn(layout: Layout) -> BaseFileLock:
     return file_lock(layout.locks / "store.lock")
 
 
-def _lock_files(layout: Layout) -> list[Path]:
-    return list(layout.locks.glob("*.claim"))
-
-
 def _all_abandoned(layout: Layout, patience: float = 0) -> bool:
-    for path in _lock_files(layout):
+    for path in list(layout.locks.glob("*.claim")):
         lock = file_lock(path)
         try:
             lock.acquire(timeout=patience)

@@ -1,6 +1,5 @@
 """A unit is the smallest piece of work that is cached, locked and scheduled."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,8 +14,6 @@ from bench.plugins.revisions import observe, refuse_other_inputs
 from bench.store.cache import Store
 from reports.records.sealed import digest
 
-# A GPU's epoch can take little longer than saving it.
-SECONDS_BETWEEN_CHECKPOINTS = {"cpu": 0, "cuda": 30}
 LONG_STEPS = 20_000
 """On a GPU, a unit of this many steps repays starting a process, or compiling."""
 
@@ -27,25 +24,12 @@ class Context:
 
     store: Store
     device: torch.device
-    advance: Callable[[float], None] = lambda share: None
+    advance: Callable[[float], object] = lambda share: None
     """Receives the share of the unit that is done, a resumed part included."""
     compile: bool | None = None
     """Whether training uses `torch.compile` and CUDA graphs; None means where it pays."""
-    remark: Callable[[str], None] = lambda text: None
+    remark: Callable[[str], object] = lambda text: None
     """Receives a line on progress, such as the last epoch's loss."""
-
-    def checkpoint_timer(self) -> Callable[[], bool]:
-        """Call it wherever a checkpoint could be saved; it says whether one is due."""
-        last = time.monotonic()
-
-        def due() -> bool:
-            nonlocal last
-            if time.monotonic() - last < SECONDS_BETWEEN_CHECKPOINTS[self.device.type]:
-                return False
-            last = time.monotonic()
-            return True
-
-        return due
 
 
 class Unit(ABC):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.devices.choice import CPU
 from bench.devices.seeding import seeded
 from bench.measure.spec import EnsembleSpec
 from bench.store.cache import Store, write_arrays
@@ -64,7 +65,7 @@ class Pictures(Unit):
 
     def run(self, context: Context) -> None:
         data = self.members[0].setup.training_set()
-        with seeded(data.seed, torch.device("cpu")):
+        with seeded(data.seed, CPU):
             views = [_view(member, context.store) for member in self.members]
             # Images that the most members train on, since a weak part may be dropped.
             seen = torch.bincount(torch.cat([indices for indices, _ in views]))

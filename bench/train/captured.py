@@ -9,7 +9,7 @@ import random
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import chain
 
@@ -18,9 +18,10 @@ import torch
 from torch import Tensor, nn
 
 from attacks.capture import Graphs, Step
+from bench.errors import first_line
 from bench.train.batches import Draw, HostRows
 from bench.train.loop import StepInputs, Trainer
-from bench.train.self_check import Results, first_line, flattened, require_agreement
+from bench.train.self_check import Results, flattened, require_agreement, undone
 from defenses.inputs import Choice, Epoch
 
 # Of the step, the progress and the average's weight, as exact as Python's own numbers.
@@ -151,17 +152,8 @@ class CapturedSteps:
             loss = flattened({"losses": [step(inputs)]})
             return loss | {name: now - before[name] for name, now in flattened(groups).items()}
 
-    @contextmanager
-    def _undone(self) -> Iterator[None]:
-        """Put the trainer's tensors and torch's generators back as they were."""
-        device, tensors = self.trainer.device, chain(*_changing_tensors(self.trainer).values())
-        saved = [(tensor.detach(), tensor.detach().clone()) for tensor in tensors]
-        try:
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                yield
-        finally:
-            for tensor, value in saved:
-                tensor.copy_(value)
+    def _undone(self) -> AbstractContextManager[None]:
+        return undone(chain(*_changing_tensors(self.trainer).values()), self.trainer.device)
 
     @contextmanager
     def _or_plain_steps(self) -> Iterator[None]:

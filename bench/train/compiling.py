@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from bench.devices.seeding import seeded
+from bench.errors import first_line
 from bench.train.loop import Trainer
-from bench.train.self_check import Results, first_line, flattened, require_agreement
+from bench.train.self_check import Results, flattened, require_agreement, undone
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -67,14 +68,10 @@ def _trial(member: nn.Module, forward: Forward, x: Tensor) -> Results:
     """Return all that a training pass yields, and leave the buffers and generators unchanged."""
     parameters = [each for each in member.parameters() if each.requires_grad]
     before = [(buffer, buffer.clone()) for buffer in member.buffers()]
-    try:
-        with seeded(0, x.device):
-            logits = forward(x)
+    with undone(member.buffers(), x.device), seeded(0, x.device):
+        logits = forward(x)
         with torch.autocast(x.device.type, enabled=False):
             loss = logits.float().log_softmax(-1)[:, 0].mean()
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         moved = [now - was for now, was in before if now.is_floating_point()]
         return flattened({"logits": [logits], "gradients": gradients, "running statistics": moved})
-    finally:
-        for buffer, was in before:
-            buffer.data.copy_(was)  # Unseen by autograd, which may hold it for an earlier pass.

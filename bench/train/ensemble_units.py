@@ -51,16 +51,10 @@ def ensemble_units(
         for epoch in range(task.epochs)
         if (needed := defense.precomputed(task, epoch)) is not None
     }
-    units = {
-        needed: PrecomputeUnit(
-            needed,
-            method.origin,
-            _on_the_images_of(
-                setup, _surrogate(setup, needed.surrogate, needed.surrogate_epochs, stand_ins)
-            ),
-        )
-        for needed in set(wanted.values())
-    }
+    units = {}
+    for needed in set(wanted.values()):
+        surrogate = _surrogate(setup, needed.surrogate, needed.surrogate_epochs, stand_ins)
+        units[needed] = PrecomputeUnit(needed, method.origin, _on_the_images_of(setup, surrogate))
     network = defense.frozen_network()
     frozen = _surrogate(setup, network, 0, stand_ins) if network else None
     precomputed = {epoch: units[needed] for epoch, needed in wanted.items()}
@@ -84,9 +78,9 @@ def _surrogate(setup: TrainingSetup, network: str, epochs: int, stand_ins: bool)
         # Trained for no epochs, it is the file's first member whatever the members' recipe.
         untrained = replace(setup, arch=given.arch, recipe=Recipe(epochs=0))
         return replace(vanilla_member(untrained, "surrogate", 0), given=given)
-    same = network == "same"
-    arch = setup.arch if same else Architecture.find(network, narrow=stand_ins)
-    if not same:
+    arch = setup.arch
+    if network != "same":
+        arch = Architecture.find(network, narrow=stand_ins)
         arch = revised_architecture(arch, setup.facts.shape, setup.classes, setup.store)
     recipe = replace(setup.recipe, epochs=epochs or setup.recipe.epochs)
     return vanilla_member(replace(setup, arch=arch, recipe=recipe), "surrogate", 0)
@@ -98,20 +92,26 @@ def _on_the_images_of(setup: TrainingSetup, surrogate: TrainUnit) -> TrainUnit:
     return replace(surrogate, setup=replace(surrogate.setup, recipe=recipe))
 
 
+def config_on_noise(unit: TrainUnit, images: int) -> TrainerConfig:
+    """Configure the unit's training on random pixels, which needs no dataset."""
+    task, defense = unit.task, unit.defense.build()
+    rows = torch.arange(images)
+    pixels = torch.randint(256, (TRIAL_IMAGES, *task.shape), dtype=torch.uint8)[rows % TRIAL_IMAGES]
+    data = TrainingSet(pixels, rows % task.classes, task.classes, seed=0)
+    return TrainerConfig(defense, unit.recipe, task, data, None if defense.joint else 0, seed=0)
+
+
 def try_a_step(unit: TrainUnit, device: torch.device) -> None:
-    """One step on noise, to refuse a stranger's architecture before any long work."""
-    setup, defense = unit.setup, unit.defense.build()
-    shape, classes, name = setup.facts.shape, setup.classes, setup.arch.origin.name
+    """Take one step on noise, to refuse a plug-in architecture before any long work."""
+    task, arch = unit.task, unit.setup.arch
     with seeded(0, device):
-        members = [setup.arch.member(shape, classes) for _ in unit.indices]
-        images = torch.randint(256, (TRIAL_IMAGES, *shape), dtype=torch.uint8)
-        check_classifier(members[0].to(device), name, images.to(device) / 255, classes)
+        members = [arch.member(task.shape, task.classes) for _ in unit.indices]
+        config, name = config_on_noise(unit, TRIAL_IMAGES), arch.origin.name
+        x = config.data.images.to(device) / 255
+        check_classifier(members[0].to(device), name, x, task.classes)
         if unit.precomputed:
             return  # Its step needs a trained surrogate.
-        data = TrainingSet(images, torch.arange(TRIAL_IMAGES) % classes, classes, seed=0)
-        recipe = replace(unit.recipe, batch_size=TRIAL_IMAGES)
-        task = Task(unit.size, classes, shape, recipe.epochs)
-        config = TrainerConfig(defense, recipe, task, data, None if defense.joint else 0, seed=0)
+        config = replace(config, recipe=replace(unit.recipe, batch_size=TRIAL_IMAGES))
         try:
             next(Trainer(config, members, device).steps(0, None))
         except Exception as error:

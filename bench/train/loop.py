@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from attacks.combiners import Combiner
+from bench.devices.choice import CPU
 from bench.devices.memory import PeakMemory, keep_freed_memory
 from bench.devices.seeding import seeded
 from bench.errors import BenchError, InputError
@@ -20,7 +21,6 @@ from defenses.inputs import Batch, Choice, Epoch, Task, TrainingSet
 from defenses.prediction import Preprocessor
 from defenses.recipe import Recipe, derive_seed
 
-CPU = torch.device("cpu")
 OWN_MODULES = ("extras", "preprocessor", "combiner")
 
 
@@ -86,7 +86,7 @@ class Trainer:
         self,
         number: int,
         precomputed: Tensor | None = None,
-        advance: Callable[[float], None] = lambda share: None,
+        advance: Callable[[float], object] = lambda share: None,
     ) -> tuple[float, int]:
         """Return the mean loss and the number of steps; the host waits only at the end."""
         total, steps = torch.zeros((), device=self.device), 0

@@ -12,10 +12,9 @@ from torch import Tensor
 from bench.config.settings import as_json
 from bench.devices.seeding import seeded
 from bench.devices.timing import stopwatch
-from bench.errors import BenchError
 from bench.models.tuning import tuned_for_attacks
 from bench.plugins.registry import Origin
-from bench.store.cache import Header, Store
+from bench.store.cache import Store
 from bench.store.units import Context, Unit
 from bench.train.batches import to_float
 from bench.train.train_unit import Cost, TrainUnit
@@ -51,10 +50,6 @@ class PrecomputeUnit(Unit):
     surrogate: TrainUnit
 
     @property
-    def source(self) -> str | None:
-        return self.origin.source
-
-    @property
     def plugins(self) -> Sequence[Origin]:
         return [self.origin, self.surrogate.setup.arch.origin]
 
@@ -83,26 +78,21 @@ class PrecomputeUnit(Unit):
 
     def identity(self) -> object:
         name = type(self.wanted).__name__
-        return [name, self.wanted.version, self.source, self.settings, self.surrogate.key]
-
-    def header(self, store: Store) -> Header[Computed] | None:
-        return store.header(self.path(store), Computed)
+        return [name, self.wanted.version, self.origin.source, self.settings, self.surrogate.key]
 
     def is_done(self, store: Store) -> bool:
-        return self.header(store) is not None
+        return store.header(self.path(store), Computed) is not None
 
     def costs(self, store: Store) -> dict[str, Cost]:
-        return header.info.costs if (header := self.header(store)) else {}
+        return header.info.costs if (header := store.header(self.path(store), Computed)) else {}
 
     def tensor(self, store: Store) -> Tensor:
-        if (loaded := store.load(self.path(store), Computed)) is None:
-            raise BenchError(f"{self.path(store)} is missing or damaged; run the command again")
-        return loaded[1]["rows"]
+        return store.require(self.path(store), Computed)[1]["rows"]
 
     def run(self, context: Context) -> None:
         elapsed, device = stopwatch(context.device), context.device
         data = self.surrogate.setup.training_set()
-        if self.source is not None:
+        if not self.origin.builtin:
             data = copy.deepcopy(data)
         (member,) = self.surrogate.members(context.store)
         surrogate = tuned_for_attacks(member).to(device).requires_grad_(False)
@@ -110,13 +100,10 @@ class PrecomputeUnit(Unit):
         rows, done = [], 0
         with seeded(derive_seed(data.seed, digest(self.settings)), device):
             while done < len(known):
+                part = slice(done, done + size)
                 try:
-                    x, per_image = (
-                        each[done : done + size].to(device) for each in (data.images, known)
-                    )
-                    rows.append(
-                        self.wanted.compute(surrogate, to_float(x), per_image).detach().cpu()
-                    )
+                    x, per_image = to_float(data.images[part].to(device)), known[part].to(device)
+                    rows.append(self.wanted.compute(surrogate, x, per_image).detach().cpu())
                 except torch.OutOfMemoryError:
                     if not (size := size // 2):
                         raise
@@ -124,7 +111,7 @@ class PrecomputeUnit(Unit):
                     continue
                 done += len(x)
                 context.advance(done / len(known))
-        if self.source is not None:
+        if not self.origin.builtin:
             self.surrogate.setup.refuse_changes(data, type(self.wanted).__name__)
         own = Cost(role=self.kind, epochs=0, seconds=elapsed())
         info = Computed(costs=self.surrogate.costs(context.store) | {self.key: own})

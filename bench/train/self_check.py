@@ -1,6 +1,7 @@
 """A fast path is trusted only once its results have matched those of the plain one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -26,5 +27,14 @@ def require_agreement(plain: Results, fast: Results, precision: str) -> None:
             raise ValueError(f"its {name} differ from the plain step's.")
 
 
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
+@contextmanager
+def undone(tensors: Iterable[Tensor], device: torch.device) -> Iterator[None]:
+    """Put the tensors and torch's generators back as they were."""
+    # Through `data`, unseen by autograd, which may hold a tensor for an earlier pass.
+    saved = [(tensor.data, tensor.data.clone()) for tensor in tensors]
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        for tensor, value in saved:
+            tensor.copy_(value)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from bench.config.settings import as_json
 from bench.data import DataFacts, DataSource, choose_images, load
+from bench.devices.choice import CPU
 from bench.devices.provenance import provenance
 from bench.devices.seeding import seeded
 from bench.devices.timing import stopwatch
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
 Role = Literal["member", "surrogate", "held-out"]
 
 LOOP_VERSION = 1
+# A GPU's epoch can take little longer than saving it.
+SECONDS_BETWEEN_CHECKPOINTS = {"cpu": 0, "cuda": 30}
 
 
 @dataclass(frozen=True)
@@ -116,23 +120,15 @@ class Trained(BaseModel):
     monitored: Monitored | None = None
 
 
-def _read(store: Store, key: str) -> tuple[Trained, dict[str, Tensor]]:
-    path = store.path(TrainUnit.kind, key)
-    if (loaded := store.load(path, Trained)) is None:
-        raise BenchError(f"the weights in {path} are missing or damaged; `bench run` makes them")
-    return loaded[0].info, loaded[1]
-
-
 def read_own_weights(store: Store, key: str) -> dict[str, Tensor]:
     """Read the weights of the defense's preprocessor and combiner."""
-    return {
-        name: each for name, each in _read(store, key)[1].items() if name.startswith(OWN_MODULES)
-    }
+    _, weights = store.require(store.path(TrainUnit.kind, key), Trained)
+    return {name: each for name, each in weights.items() if name.startswith(OWN_MODULES)}
 
 
 def read_members(store: Store, key: str, arch: Architecture) -> list[Member]:
-    info, weights = _read(store, key)
-    with seeded(0, torch.device("cpu")):
+    info, weights = store.require(store.path(TrainUnit.kind, key), Trained)
+    with seeded(0, CPU):
         members = [
             arch.member(info.shape, info.classes, relu_slope=info.relu_slope)
             for _ in range(info.members)
@@ -248,7 +244,7 @@ class TrainUnit(Unit):
         mean, std = (None, None) if setup.arch.pretrained else (dataset.mean, dataset.std)
         members = []
         for index in self.indices:
-            with seeded(derive_seed(setup.seed, self.role, index, "init"), torch.device("cpu")):
+            with seeded(derive_seed(setup.seed, self.role, index, "init"), CPU):
                 member = setup.arch.member(
                     setup.facts.shape, setup.classes, mean, std, self.recipe.relu_slope
                 )
@@ -279,15 +275,14 @@ class TrainUnit(Unit):
         speed_up(trainer, context.compile, ours=ours, log=store.log)
 
         loaded: dict[str, Tensor] = {}
-        checkpoint_due = context.checkpoint_timer()
+        saved_at = time.monotonic()
         for epoch in range(len(info.losses), recipe.epochs):
             elapsed = stopwatch(context.device)
             unit = (self.precomputed or {}).get(epoch)
             if unit and unit.key not in loaded:
                 loaded = {unit.key: rows_on(context.device, unit.tensor(store))}
-            loss, steps = trainer.run_epoch(
-                epoch, loaded[unit.key] if unit else None, context.advance
-            )
+            rows = loaded[unit.key] if unit else None
+            loss, steps = trainer.run_epoch(epoch, rows, context.advance)
             if not self.defense.origin.builtin:
                 self.setup.refuse_changes(trainer.config.data, self.defense.name)
             self._refuse_non_finite(loss, trainer, epoch, store)
@@ -298,8 +293,9 @@ class TrainUnit(Unit):
             if epoch == 0:
                 self._result(trainer, layout)
             self._report_epoch(trainer, info, context)
-            if checkpoint_due():
+            if time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS[context.device.type]:
                 store.save(self.checkpoint(store), trainer.state(), info)
+                saved_at = time.monotonic()
         store.save(self.path(store), self._result(trainer, layout), info)
 
     def _report_epoch(self, trainer: Trainer, info: Trained, context: Context) -> None:
@@ -308,9 +304,8 @@ class TrainUnit(Unit):
         if self.monitor:
             seen = info.monitored = self.monitor.extend(info.monitored, trainer, len(info.losses))
             (name,) = file_names([self.title.removeprefix("train ")], [self.key])
-            log_to_tensorboard(
-                context.store.layout.tensorboard / f"{name}-{self.key[:6]}", loss, seen
-            )
+            folder = context.store.layout.tensorboard / f"{name}-{self.key[:6]}"
+            log_to_tensorboard(folder, loss, seen)
             remark += f", clean {seen.clean[-1]:.1%}, robust {seen.robust[-1]:.1%}"
         context.remark(remark)
 
@@ -332,20 +327,15 @@ class TrainUnit(Unit):
             states = self.given.states()
             starts = [states[index] for index in self.indices]
         else:
-            starts = [
-                member.state_dict() for unit in self.warm_start for member in unit.members(store)
-            ]
+            starts = [each.state_dict() for unit in self.warm_start for each in unit.members(store)]
         for member, start in zip(members, starts, strict=False):
             # Given weights may lack a normalisation; the dataset's then stays.
             member.load_state_dict(member.state_dict() | start)
         return members
 
     def _refuse_non_finite(self, loss: float, trainer: Trainer, epoch: int, store: Store) -> None:
-        tensors = trainer.members.state_dict().values()
-        weights = torch.stack(
-            [tensor.isfinite().all() for tensor in (*tensors, *trainer.parameters)]
-        )
-        if math.isfinite(loss) and weights.all():
+        tensors = *trainer.members.state_dict().values(), *trainer.parameters
+        if math.isfinite(loss) and torch.stack([each.isfinite().all() for each in tensors]).all():
             return
         kept = "No epoch was saved"
         if saved := store.header(self.checkpoint(store), Trained):

@@ -4,15 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.config import names
-from bench.errors import InputError
-from bench.models.hubs.pretrained import (
-    OWN_FACTORY,
-    WEIGHT_FILES,
-    Pretrained,
-    first_line,
-    read_config,
-    require,
-)
+from bench.errors import InputError, first_line
+from bench.models.hubs.pretrained import OWN_FACTORY, WEIGHT_FILES, Pretrained, read_config, require
 from bench.models.hubs.timm_model import TimmModel, import_timm
 from bench.models.hubs.transformers_model import TransformersModel
 

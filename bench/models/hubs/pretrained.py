@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from bench.data import ModelInput, ModelTransform
-from bench.errors import InputError
+from bench.errors import InputError, first_line
 from bench.models.layouts import Normalisation
 from reports.records.sealed import digest
 
@@ -88,7 +88,3 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise InputError(
             f"{folder} has no usable config.json, as transformers and timm save it: {error}"
         ) from error
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or repr(error)

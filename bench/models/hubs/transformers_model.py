@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from bench.data import ModelInput, ModelTransform
-from bench.errors import InputError
-from bench.models.hubs.pretrained import OWN_FACTORY, Pretrained, first_line, require
+from bench.errors import InputError, first_line
+from bench.models.hubs.pretrained import OWN_FACTORY, Pretrained, require
 from bench.models.layouts import Normalisation
 from bench.models.weight_files import ALLOW_CODE
 from reports.records.sealed import digest

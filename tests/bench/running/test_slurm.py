@@ -17,7 +17,7 @@ from bench.config.request import Placement
 from bench.errors import InputError
 from bench.pipeline import Pipeline
 from bench.running import slurm as slurm_launcher
-from bench.running.remote import Event
+from bench.running.launcher import Event
 from bench.running.sbatch import Cluster, JobStatus, RefusedError, job_options
 from bench.running.slurm import Journal, Polling, Slurm
 from bench.store.cache import Store

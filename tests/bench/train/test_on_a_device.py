@@ -3,9 +3,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from bench.store import units
 from bench.store.cache import Store
-from bench.train import precomputed
+from bench.train import precomputed, train_unit
 from tests.bench.support import complete, train_units
 
 
@@ -31,8 +30,8 @@ def test_compiled_code_is_checked_and_gives_way_to_the_plain(wrap, reason, tmp_p
 
 def test_checkpoints_follow_the_clock(tmp_path, monkeypatch):
     (unit,), saved, now = train_units(members=1, settings={"train.epochs": 7}), [], [0]
-    monkeypatch.setitem(units.SECONDS_BETWEEN_CHECKPOINTS, "cpu", 30)
-    monkeypatch.setattr(units, "time", Mock(monotonic=lambda: now[0]))
+    monkeypatch.setitem(train_unit.SECONDS_BETWEEN_CHECKPOINTS, "cpu", 30)
+    monkeypatch.setattr(train_unit, "time", Mock(monotonic=lambda: now[0]))
     monkeypatch.setattr(Store, "save", lambda *given: saved.append(len(given[-1].losses)))
     # An epoch has three steps, so it takes 12 seconds.
     complete([unit], Store(tmp_path), advance=lambda share: now.insert(0, now[0] + 4))
