@@ -15,7 +15,7 @@ from bench.errors import InputError
 def with_flags(
     kind: type[Request], without: Collection[str] = ()
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """The command gets a request of this kind and its placement, before its own parameters."""
+    """Add a request's flags to a command, which takes the request and its placement first."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)

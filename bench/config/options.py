@@ -66,7 +66,7 @@ class Options(BaseModel):
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
-        """A field given as None keeps its default. Bad input is refused under its flag's name."""
+        """Validate the fields, skipping any that is None. An error names the field's flag."""
         try:
             return cls(**{name: value for name, value in fields.items() if value is not None})
         except ValidationError as error:

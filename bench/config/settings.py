@@ -35,7 +35,7 @@ def parse_value(text: str) -> Any:
 
 
 def as_json(instance: Any) -> Settings:
-    """A setting that was added after a release is left out while it has its default.
+    """Return the settings, without any that was added after a release and has its default.
 
     It says so with `field(metadata={"added": True})`. Stored work then keeps its keys.
     """
@@ -94,7 +94,7 @@ class SettingLayers:
         parents: Mapping[str, type] | None = None,
         named_in_defaults: bool = True,
     ) -> Resolved:
-        """`scopes` are the prefixes that reach the class, its own name last.
+        """Find a class's settings. `scopes` are the key prefixes that reach it, its name last.
 
         It inherits the preset's and the dataset's settings of its `parents`, given by name with
         the nearest last, except those that it declares anew.

@@ -247,7 +247,7 @@ def _attacked_only(contents: Contents, reading: _Reading) -> Dataset:
 
 
 def _described(resizing: AnyResizing | None) -> str:
-    """Stored results and baselines are addressed by fingerprints of this text."""
+    """Describe the resizing for a fingerprint. Stored results depend on this exact text."""
     if not isinstance(resizing, Resizing):
         return repr(resizing)
     size, shorter = resizing.size, resizing.shorter_side

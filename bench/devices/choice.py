@@ -30,7 +30,7 @@ def find_device(name: str | None, log: Callable[[str], None] = print) -> torch.d
 
 
 def try_kernel(device: torch.device) -> None:
-    """torch counts a card even if its driver is too old, or this build has no code for it."""
+    """Run one kernel, since torch counts a card even if its driver or this build cannot use it."""
     try:
         ones = torch.ones(1, 1, 2, 2, device=device)
         torch.conv2d(ones, ones).item()

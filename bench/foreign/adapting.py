@@ -101,7 +101,7 @@ def _trainable(adapted: Classifier) -> list[int]:
 
 
 def _look_for_gradient_steps(adapted: Classifier, x: Tensor) -> None:
-    """Attacks freeze the weights, which would stop a module's own steps, often without an error.
+    """Detect a module that trains in its forward pass, which frozen weights would silently stop.
 
     Under `no_grad`, only a module that switches gradients on saves tensors for a backward pass.
     """

@@ -61,7 +61,7 @@ class Classifier(nn.Module):
             return self.model(x.to(self.dtype))
 
     def own_scores(self, x: Tensor) -> Tensor:
-        """N×k, or N×1 for a single score or a class's number."""
+        """Return the module's N×k scores, or N×1 for a single score or a class's number."""
         batch = x if len(x) >= self.fewest_images else torch.cat([x, x])
         answer = self.answer(batch)
         scores = torch.as_tensor(answer if self.part is None else parts_of(answer)[self.part])
@@ -71,7 +71,7 @@ class Classifier(nn.Module):
         return scores.reshape(len(batch), -1)[: len(x)].to(x.device)
 
     def look_for_clamping(self, sample: Tensor) -> None:
-        """Even a clamp that changes no image would stall attacks at the ends of the range."""
+        """Detect a clamp to [0, 1], which changes no image but stalls attacks at 0 and 1."""
         x = sample[:1].clamp(0.1, 0.9).contiguous()
         x.view(-1)[::7], x.view(-1)[3::7] = 0, 1
         if (gradient := input_gradient(self, x)) is not None and gradient.any():
@@ -104,7 +104,7 @@ class Classifier(nn.Module):
 
 @contextmanager
 def _learning(model: nn.Module, positions: list[int]) -> Iterator[None]:
-    """Inside, only the weights at these positions require gradients."""
+    """Make only the weights at these positions require gradients, until the block ends."""
     before = [(weight, weight.requires_grad) for weight in model.parameters()]
     for position, (weight, _) in enumerate(before):
         weight.requires_grad_(position in positions)

@@ -64,7 +64,7 @@ def _from_weights(content: object, path: Path, loading: Loading) -> Loaded:
 
 
 def _from_onnx(path: Path, loading: Loading) -> Loaded:
-    """The translation into torch has gradients, and is used if it answers as the file does."""
+    """Use the translation into torch, which has gradients, if it answers as the file does."""
     runtime, translation, content = programs.load_onnx(path)
     member = prepare(runtime, loading.normalizer(), str(path), loading)
     if translation:

@@ -68,7 +68,7 @@ def _refuse_unusable_weights(model: nn.Module, name: str) -> None:
 
 
 def _as_members(ensemble: Ensemble, name: str, loading: Loading) -> Loaded | None:
-    """The members and the rule, if those are all that there is to the ensemble's decision."""
+    """Split an ensemble into members and a rule, or return None if it decides in another way."""
     if not _calls(ensemble, Ensemble):
         return None
     loaded = from_modules(ensemble.members, name, loading)

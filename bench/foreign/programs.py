@@ -97,7 +97,7 @@ def load_program(path: Path, kind: str, *, allow_code: bool) -> nn.Module:
 
 
 def load_onnx(path: Path) -> tuple[Program, Program | None, bytes]:
-    """The file in ONNX Runtime, its translation into torch if there is one, and its content."""
+    """Return the model in ONNX Runtime, its translation into torch if any, and its bytes."""
     require("onnx", "onnx", "onnxruntime", "onnx2torch")
     import onnx
 

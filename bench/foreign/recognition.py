@@ -38,7 +38,7 @@ def confirm_architecture(member: Member, state: State, x: Tensor, arch: str, pat
 
 
 def _initial_share(state: State) -> float:
-    """How much of their initial 0 and 1 the statistics still hold, after few batches."""
+    """Return the weight that the initial mean 0 and variance 1 still have in the statistics."""
     batches = [int(count) for key, count in state.items() if key.endswith("num_batches_tracked")]
     return KEPT_BY_A_BATCH ** max(batches) if any(batches) else 0
 
@@ -47,7 +47,7 @@ def _initial_share(state: State) -> float:
 def _gaps(
     member: Member, state: State, x: Tensor, activation: nn.Module | None = None
 ) -> list[float]:
-    """How far the layers' means, and their deviations, typically are from the stored ones."""
+    """Return the typical distance of the layers' means, and deviations, from the stored ones."""
     # In training mode each layer normalises afresh, so unusual images shift only the first.
     network, gaps = deepcopy(member).train(), []
     if activation:

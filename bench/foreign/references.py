@@ -21,7 +21,7 @@ Reference = str | Pretrained | nn.Module
 
 
 def locate(model: str | nn.Module, *, allow_code: bool) -> Reference:
-    """The same model, named so that a process in another folder finds it."""
+    """Make a model's name absolute, so that a process in another folder finds it."""
     if isinstance(model, nn.Module):
         return model
     if is_pretrained(model):

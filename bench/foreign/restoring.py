@@ -30,7 +30,7 @@ def restore_on_exit() -> Iterator[None]:
 
 
 def on_exit(undo: Callable[[], object]) -> None:
-    """The last to be registered is called first."""
+    """Register a function for `restore_on_exit`, which calls them in reverse order."""
     if (stack := _exit_stack.get()) is not None:
         stack.callback(undo)
 
@@ -87,7 +87,7 @@ def evaluating_all(model: nn.Module) -> Iterator[Collection[nn.Module]]:
 
 
 def reachable_modules(model: nn.Module) -> list[nn.Module]:
-    """The submodules, and those that torch overlooks in containers, closures and other objects."""
+    """List the submodules, and modules that are held in containers, closures or other objects."""
     found: dict[nn.Module, None] = {}
     seen: set[int] = set()
 

@@ -35,7 +35,7 @@ def revised_model(name: str, models: Models, sample: Tensor, store: Path) -> Ori
 
 
 def answers_as_planned(origin: Origin, models: Models, sample: Tensor) -> bool:
-    """In a worker. A model with a random generator of its own cannot be told from another."""
+    """Compare a worker's model with the planned one. A model that never repeats always passes."""
     refuse_changed_inputs(origin)
     first, second = (sketch(partial(_answers, models, sample)) for _ in range(2))
     planned = origin.evidence.trials.get(_answers_key(sample), first)

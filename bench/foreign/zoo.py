@@ -29,7 +29,7 @@ def weights_path(name: str, dataset: str, norm: str, model_dir: Path) -> Path:
 
 
 def imagenet_input(name: str, norm: str) -> ModelInput:
-    """Each ImageNet entry names its own preprocessing, which ends by making a tensor."""
+    """Take an ImageNet entry's own preprocessing, without the last step, which makes a tensor."""
     name, utils = _entry(name, IMAGENET, norm)[0], _import_robustbench().utils
     keys = utils.BenchmarkDataset(IMAGENET), utils.ThreatModel(THREAT_MODELS[norm])
     whole = import_module("robustbench.data").get_preprocessing(*keys, name, None)

@@ -166,7 +166,7 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def write_baseline(path: Path, baseline: Baseline) -> None:
-    """A line for each fact and each result, in a fixed order, with no times and no paths."""
+    """Write a line for each fact and each result, in a fixed order, with no times and no paths."""
     ordered = sorted(baseline.models, key=lambda entry: (entry.description, entry.variant))
     models = ",\n".join(map(_model_text, ordered))
     own = baseline.model_dump(exclude_unset=True).get("tolerances_by_label")

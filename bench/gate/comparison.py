@@ -46,7 +46,7 @@ NO_FLAGS = Tolerances()
 def compare(
     baseline: Baseline, found: Sequence[FoundModel], flags: Tolerances = NO_FLAGS
 ) -> GateResult:
-    """`found` has the last measured first. `flags` override the tolerances of every label."""
+    """Check `found`, latest first, against the baseline. `flags` override all its tolerances."""
     expected = baseline.models
     rivals = Counter(entry.description for entry in expected)
     gated = {(entry.description, entry.variant) for entry in expected}

@@ -46,7 +46,7 @@ class Accuracy(Measurement):
     attacks: tuple[AttackUnit, ...] = ()
     suite: str | None = None
     suite_name: str | None = None
-    """What `--attack` takes for a named suite."""
+    """The value of `--attack` that asks for a named suite."""
 
     @classmethod
     def plan(cls, spec: EnsembleSpec, protocol: Protocol) -> Sequence["Accuracy"]:

@@ -25,7 +25,7 @@ COHEN = """@inproceedings{cohen2019certified,
   year = {2019}
 }"""
 HEADLINE_RADII = (0, 1, 2, 3)
-"""In units of σ. Those that the samples cannot reach are left out."""
+"""Multiples of σ. A radius that the samples cannot certify is left out."""
 
 Draws = Annotated[int, Gt(0), Le(10**7)]
 

@@ -1,4 +1,4 @@
-"""What a measurement is: its settings, its units of work, and the record that they yield."""
+"""The base class of measurements: their settings, units of work and record."""
 
 import shlex
 from abc import ABC, abstractmethod

@@ -112,7 +112,7 @@ class OfficialUnit(CorruptionsUnit):
         return self._as_model_sees(np.stack(stored), image.device)
 
     def refuse_other_images(self) -> None:
-        """Data can have CIFAR's name and size, and yet other images, or another order."""
+        """Refuse data that has CIFAR's name and size, but other images or another order."""
         arrays, source = _official_files(self.folder)[0], self.spec.source
         indices, pixels, labels, _ = load(source).attacked(self.count)
 

@@ -86,6 +86,6 @@ def measurement_revision(measurement: "Measurement") -> str:
 
 
 def _revision(code: Sequence[object], units: Iterable[Unit]) -> str:
-    """Version 1 is left out, so that giving some code a version splits no stored seeds."""
+    """Hash code and versions. Version 1 is omitted, so that adding one splits no stored seeds."""
     versions = {name: n for unit in units for name, n in unit.versions.items() if n != 1}
     return digest([*code, versions] if versions else code)

@@ -187,7 +187,7 @@ class AttackUnit(ChunkedUnit):
 
 
 def repair_columns(columns: Columns) -> Columns:
-    """For each repair that the survivors met, which images it broke."""
+    """Return a mask for each gradient repair that was tried: the images that it broke."""
     prefix = "repair."
     return {k.removeprefix(prefix): v for k, v in columns.items() if k.startswith(prefix)}
 

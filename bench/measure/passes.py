@@ -23,7 +23,7 @@ class CountingMember(nn.Module):
         super().__init__()
         self.logits = torch.linspace(5, 0, classes)
         self.passes = [0, 0]
-        """Without a gradient, and with one."""
+        """The images that passed without a gradient, and with one."""
         self.deadline = monotonic() + SECONDS_TO_COUNT
 
     def forward(self, x: Tensor) -> Tensor:

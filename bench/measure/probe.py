@@ -33,7 +33,7 @@ class ProbeUnit(ChunkedUnit):
         return f"probe {self.spec.title}"
 
     def images_at_once(self, work: Work, sample: Tensor) -> int:
-        """Some signs show only in several images together."""
+        """Take several images, since some signs of masking show only in a batch."""
         return max(FEWEST_PROBED + 1, super().images_at_once(work, sample))
 
     def begin(self, work: Work) -> Columns:

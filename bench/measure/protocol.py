@@ -1,4 +1,4 @@
-"""What a command asks of each ensemble: attacks, budgets, image counts and suites."""
+"""The attacks, budgets, image counts and suites that a command asks of each ensemble."""
 
 import math
 from collections.abc import Sequence

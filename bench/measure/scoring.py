@@ -39,7 +39,7 @@ class Scorer:
     ) -> None:
         self.plain = Target(members, rule, classes).to(sample.device)
         self.noisy = self.no_gradient = False
-        """Whether a member is randomised, and whether none has a gradient. Ours never are so."""
+        """Whether any member is randomised, and whether no member has a gradient."""
         if not all(map(is_built_in, members)):
             gradients = [input_gradient(member, sample[:2]) for member in members]
             found = (each.nan_to_num(0, 0, 0).any() for each in gradients if each is not None)
@@ -49,10 +49,10 @@ class Scorer:
             members = [WithoutGradient(m) if gradient is None else m for m, gradient in pairs]
         self.randomised = self.plain.combiner.random or self.noisy
         self.target = attacked_form(members, rule, classes, self.noisy)
-        """What our own attacks see. It may share modules with the scored model."""
+        """The model that built-in attacks get. It may share modules with the scored model."""
 
     def blank(self, count: int) -> dict[str, Tensor]:
-        """The columns that `score` fills, for this many images."""
+        """Return empty columns for `score` to fill."""
         columns = {
             "predicted": torch.zeros(count, dtype=torch.int64),
             "member_hits": torch.zeros(count, len(self.plain.members), dtype=torch.bool),
@@ -60,7 +60,7 @@ class Scorer:
         return columns | ({"shares": torch.zeros(count, 2)} if self.randomised else {})
 
     def score(self, x: Tensor, y: Tensor, batch_size: int | None = None) -> dict[str, Tensor]:
-        """Each image's `predicted` class, and which members are right, as N×M `member_hits`.
+        """Return each image's `predicted` class, and N×M `member_hits` for the right members.
 
         For a randomised model these are the majority of many queries. Its `shares` are N×2: the
         share of right answers in each half of the queries. One half can then choose the worst
@@ -118,14 +118,14 @@ def _finite(logits: Tensor) -> Tensor:
 
 
 def standing(columns: Mapping[str, Tensor], labels: Tensor) -> Tensor:
-    """The scored images that an attack could still make worse."""
+    """Return a mask of the scored images that an attack could still make worse."""
     if "shares" in columns:
         return columns["shares"][: len(labels)].sum(1) > 0
     return columns["predicted"][: len(labels)] == labels
 
 
 def expected_accuracies(stages: Sequence[Mapping[str, Tensor]]) -> list[float]:
-    """For a randomised model: each image's share of right answers at its worst stage."""
+    """Return each image's share of right answers at its worst stage, if the model is randomised."""
     if not all("shares" in columns for columns in stages):
         return []
     count = len(stages[0]["shares"])
@@ -144,7 +144,7 @@ def attacked_form(
 
 @contextmanager
 def isolated_copy(target: Target) -> Iterator[Target]:
-    """For a plug-in's attack, which may change the model's mode or weights."""
+    """Copy the model for a plug-in attack, which may change its mode or weights."""
     try:
         copy = deepcopy(target)
     except (TypeError, RuntimeError, PicklingError):  # It holds a lock, say, or an open session.
@@ -158,7 +158,7 @@ def isolated_copy(target: Target) -> Iterator[Target]:
 
 
 def check_proposal(images: object, x: Tensor, problem: Problem) -> Tensor:
-    """An attack that cheats is an error, never a broken image. `x` is the harness's own copy."""
+    """Raise if an attack's images overstep the threat. `x` is the harness's own copy."""
     if not isinstance(images, Tensor) or images.shape != x.shape:
         raise BenchError(f"the attack must return a tensor of shape {tuple(x.shape)}")
     proposed = images.detach().to(x).contiguous()

@@ -22,7 +22,7 @@ EPS = 0.05
 
 
 class _Enough(BaseException):
-    """Not an `Exception`, which the attack might catch."""
+    """Ends the trial. It is no `Exception`, which the attack might catch."""
 
 
 def revised_attack(

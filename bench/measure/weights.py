@@ -47,7 +47,7 @@ class Weights(ABC):
 
     @property
     def series(self) -> str:
-        """For a given model: a hash that stays when only what its code reads has changed."""
+        """Like `key`, but without the files and variables that a given model's code reads."""
         return self.key
 
     @abstractmethod
@@ -104,7 +104,7 @@ class TrainedWeights(Weights):
         return digest([trained, *sources]) if self.other_code else trained
 
     def digest(self, store: Store) -> str | None:
-        """The plug-ins that predict are part of it: the same tensors may give other answers."""
+        """Hash the tensors, and any plug-in code that predicts with them."""
         paths = [store.path(TrainUnit.kind, key) for key in self.unit_keys]
         headers = [header for path in paths if (header := store.header(path, Trained))]
         if len(headers) < len(paths):

@@ -60,7 +60,7 @@ REGISTRY = Registry("architecture", "fdt_bench.architectures", ARCHITECTURES | N
 class Architecture:
     origin: Origin
     pretrained: Pretrained | None = None
-    """With it, members start from its weights, and keep its normalisation."""
+    """A hub model, whose weights and normalisation the members start from."""
 
     @classmethod
     def find(cls, reference: str | Factory, *, narrow: bool = False) -> "Architecture":
@@ -110,7 +110,7 @@ class Architecture:
 
 
 def _stretched(size: tuple[int, int], _: nn.Module, images: tuple[Tensor]) -> Tensor:
-    """Inside the network, so that budgets still count the data's own pixels."""
+    """Resize inside the network, so that budgets still apply to the data's own pixels."""
     return F.interpolate(images[0], size, mode="bilinear")
 
 

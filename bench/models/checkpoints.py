@@ -174,7 +174,7 @@ class _Fitting:
         }
 
     def _readings(self, key: str) -> Iterator[tuple[str, str]]:
-        """Each way to read the key as a prefix and one of the network's names."""
+        """Yield each split of the key into a prefix and one of the network's names."""
         parts = key.split(".")
         for cut in range(len(parts)):
             rest = parts[cut:]
@@ -183,7 +183,7 @@ class _Fitting:
                 yield "".join(f"{part}." for part in parts[:cut]), name
 
     def _normalisation(self, prefix: str) -> Normalisation | None:
-        """The one in the innermost module that also holds the network, unless it has two."""
+        """Find the normalisation that is nearest to the network's prefix; None if two tie."""
         parts = prefix.split(".")
         for depth in reversed(range(len(parts))):
             module = "".join(f"{part}." for part in parts[:depth])
@@ -198,7 +198,7 @@ class _Fitting:
         return state
 
     def other_width(self, classes: int) -> int:
-        """The number of outputs that the weights have, if only that keeps them from fitting."""
+        """Return the weights' number of outputs if nothing else is misshapen, and otherwise 0."""
         widths = Counter(
             given[0] if wanted[:1] == (classes,) and given and given[1:] == wanted[1:] else 0
             for given, wanted in self.misshapen.values()
@@ -241,7 +241,7 @@ def _under(key: str, states: Mapping[str, State], file: Path) -> Mapping[str, St
 
 
 def _usable(state: State, expected: State, file: Path) -> State:
-    """Dense tensors, or a refusal of values that would load and be wrong."""
+    """Make the tensors dense, and refuse values that would load but be wrong."""
     if any(tensor.is_meta for tensor in state.values()):
         raise InputError(f"{file} holds shapes and no values: it was saved from the meta device.")
     state = {

@@ -35,7 +35,7 @@ class Member(nn.Module):
         self.channels_last = False
 
     def use_channels_last(self) -> None:
-        """The faster layout for convolutions; a stranger's network may not accept it."""
+        """Switch to the faster layout for convolutions, which a plug-in may not accept."""
         self.channels_last = True
         self.to(memory_format=torch.channels_last)
 

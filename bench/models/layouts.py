@@ -36,7 +36,7 @@ def with_our_wide_resnet_names(state: State) -> State:
 def stored_normalisations(
     entries: Mapping[str, object], channels: int
 ) -> dict[tuple[str, str], Normalisation]:
-    """Each mean and deviation of pixels in [0, 1] among the entries, by their two keys."""
+    """Find each pair of a mean and a deviation of pixels in [0, 1], by their two keys."""
     found = {}
     for mean in filter(None, map(_MEAN.fullmatch, entries)):
         for std in entries.keys() & {f"{mean[1]}std", f"{mean[1]}sigma"}:

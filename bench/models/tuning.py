@@ -96,7 +96,7 @@ def is_built_in(member: nn.Module) -> TypeGuard[Member]:
 
 
 def tuned_for_attacks(member: nn.Module) -> nn.Module:
-    """Batch norm is folded away, where the network is one of ours."""
+    """Return a copy of a built-in network with batch norm folded away, and any other as it is."""
     if not is_built_in(member):
         return member
     tuned = deepcopy(member).eval()
@@ -110,7 +110,7 @@ def tuned_for_attacks(member: nn.Module) -> nn.Module:
 
 
 def forward_operations(member: nn.Module, images: Tensor) -> int:
-    """A count that is the same on every machine."""
+    """Count a forward pass's operations. Unlike a time, the count is the same on every machine."""
     with evaluating(member), torch.no_grad(), FlopCounterMode(display=False) as counter:
         member(images)
     return int(counter.get_total_flops())

@@ -57,7 +57,7 @@ def split_key(path: Path) -> tuple[Path, str]:
 
 
 def read_file(path: Path, *, allow_code: bool = False) -> object:
-    """All that the file holds. Without `allow_code`, objects of any class are left empty."""
+    """Load the whole file. Without `allow_code`, objects of unknown classes are left empty."""
     if path.is_dir():
         raise InputError(
             f"{path} is a folder. Name the weights file in it or, if transformers or timm saved "
@@ -97,7 +97,7 @@ def _start(path: Path) -> bytes:
 
 
 def archive_kind(path: Path) -> str | None:
-    """ "TorchScript" or "torch.export" for a file that holds a whole program."""
+    """Name the format of a TorchScript or `torch.export` file; return None for any other."""
     if not zipfile.is_zipfile(path):
         return None
     with zipfile.ZipFile(path) as archive:

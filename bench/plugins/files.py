@@ -55,7 +55,7 @@ def split_reference(reference: str) -> tuple[Path, str] | None:
 
 
 def refuse_shadowing() -> None:
-    """Three of our packages have names that researchers also give their own files."""
+    """Refuse a user's file, such as attacks.py, that hides one of our packages."""
     for name in INTERNAL_PACKAGES:
         spec = find_spec(name)
         if spec and spec.origin and Path(spec.origin).resolve().parent != OUR_FOLDER / name:

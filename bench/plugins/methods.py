@@ -134,7 +134,7 @@ def _scoped(name: str, settings: Settings) -> Settings:
 
 
 def split_pair(reference: str) -> list[str]:
-    """The two sides of `A+B`, or else the reference alone. A file's path may hold a plus."""
+    """Split `A+B` into its sides. A file's path may hold a plus, and is then left whole."""
     file, _, name = reference.rpartition(":")
     if name.isidentifier() and Path(file).expanduser().is_file():
         return [reference]
@@ -145,7 +145,7 @@ def split_pair(reference: str) -> list[str]:
 def resolve_defense(
     reference: Any, layers: SettingLayers, also: Sequence[str] = ()
 ) -> Method[Defense]:
-    """As `resolve`, and `reference` may be `A+B`."""
+    """Resolve one defense, or the pair `A+B`."""
     sides = split_pair(reference) if isinstance(reference, str) else [reference]
     if len(sides) == 1:
         return resolve(Defense, reference, layers, also)
@@ -157,7 +157,7 @@ def resolve_defense(
 def resolve(
     contract: type[Kind], reference: Any, layers: SettingLayers, also: Sequence[str] = ()
 ) -> Method[Kind]:
-    """`reference` is a name, `file.py:Class`, a class, or an instance with its own settings.
+    """Find a method by its name, `file.py:Class`, class or instance, and settle its settings.
 
     `also` are the other words that the caller accepts, to be suggested for a misspelt name.
     """

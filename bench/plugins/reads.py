@@ -93,7 +93,7 @@ class Recorder:
     packages: frozenset[str] = frozenset()
     """Installed packages that count as the user's, because a plug-in comes from them."""
     reads: set[tuple[Read, tuple[Caller, ...]]] = field(default_factory=set)
-    """Each with the user's functions that led to it, the innermost first."""
+    """Each read, with the user's functions that led to it, the innermost first."""
     written: set[str] = field(default_factory=set)
     imports: set[tuple[str, tuple[Caller, ...]]] = field(default_factory=set)
     _foreign: dict[str, bool] = field(default_factory=dict)
@@ -306,7 +306,7 @@ def import_reads(module: str) -> set[Read]:
 
 
 def forget_changed_modules() -> None:
-    """After one change all are imported again, since any may hold what it took from another."""
+    """Unload all of the user's modules if one has changed, since they may hold its objects."""
     reads = {read for each in _imported.values() for read in each.reads if read.kind != "module"}
     if _imported.keys() <= sys.modules.keys() and all(read.holds() for read in reads):
         return

@@ -165,7 +165,7 @@ def observe(
 
 
 def refuse_other_inputs(plugins: Sequence[Origin], store: Path) -> None:
-    """Another command did the work meanwhile, and its plug-ins may have read other values."""
+    """Refuse work that another command did meanwhile, if its plug-ins read other values."""
     for origin in plugins:
         reads = _stored_reads(origin, store) if origin.snapshot else []
         if other := [read.name for read in reads if read.kind != "unknown" and not read.holds()]:

@@ -31,7 +31,7 @@ LIKENESS = 0.7
 def spelling_flags(
     defenses: Sequence[Defense], modules: Iterable[nn.Module]
 ) -> list[StoredFinding]:
-    """`modules` are the preprocessor and the combiner that the `defenses` made."""
+    """Warn of misspelt hooks in the defenses, and in their preprocessor and combiner `modules`."""
     found = [each for defense in defenses for each in _ignored_names(type(defense), Defense)]
     for module in modules:
         contract = Combiner if isinstance(module, Combiner) else Preprocessor

@@ -43,7 +43,7 @@ class _Interrupted(Exception):
 
 
 def check_defense(reference: str, members: int, settings: Mapping[str, object]) -> Iterator[Check]:
-    """A check is left out where an earlier failure would fail it too."""
+    """Yield the checks, leaving out any that an earlier failure would fail too."""
     request = TrainRequest.of(
         defenses=reference, members=members, attacks="clean", settings={**TRIAL, **settings}
     )
@@ -89,7 +89,7 @@ def _failed(name: str, error: Exception) -> Check:
 
 
 def _place(error: Exception) -> str:
-    """The innermost line that is neither torch's nor the harness's: most likely the author's."""
+    """Name the traceback's last line outside torch and the harness, likely the author's."""
     libraries = (Path(torch.__file__).parent, Path(__file__).parents[1])
     frames = [
         frame
@@ -156,7 +156,7 @@ def _same_weights(unit: TrainUnit, store: Store, digest: str, advice: str) -> st
 
 
 def step_on_meta(unit: TrainUnit, store: Store) -> str:
-    """The `meta` device has no values, so it refuses a stray CPU tensor and any host sync."""
+    """Take a step on the `meta` device, which refuses a stray CPU tensor and any host sync."""
     trainer = Trainer(unit.trainer_config(), unit.fresh_members(), torch.device("meta"))
     needed = (unit.precomputed or {}).get(0)
     next(trainer.steps(0, needed.tensor(store) if needed else None))

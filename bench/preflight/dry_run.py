@@ -67,7 +67,7 @@ def print_plan(plan: Sequence[Evaluation], pipeline: Pipeline) -> None:
 
 
 def side_by_side(units: Sequence[Unit], times: Mapping[str, float], at_once: int) -> float:
-    """A lower bound: the work shared evenly, or the longest chain of needs."""
+    """Bound the parallel time from below, by an even split and by the longest chain of needs."""
     ends: dict[str, float] = {}
     for unit in units:
         start = max((ends.get(need.key, 0.0) for need in unit.needs), default=0.0)

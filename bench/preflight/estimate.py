@@ -72,7 +72,7 @@ class Estimator:
         raise NotImplementedError(type(unit).__name__)
 
     def _once(self, measure: Callable[[Any], Any], unit: Unit, *alike: Hashable) -> Any:
-        """A failure is remembered too, since it may have taken long."""
+        """Measure once for all units that are `alike`. A slow failure is not repeated either."""
         if (key := (measure.__name__, *alike)) not in self._known:
             try:
                 self._known[key] = measure(unit)
@@ -123,7 +123,7 @@ class Estimator:
         return unit.seconds_beside_passes(self.device)
 
     def _passing(self, unit: ChunkedUnit) -> list[float]:
-        """The seconds of an image in one member, without a gradient and with."""
+        """Time one image's pass through one member, without a gradient and with."""
         spec, weights, shape = unit.spec, unit.spec.weights, unit.spec.facts.shape
         members: Sequence[nn.Module] = (
             [weights.arch.member(shape, spec.classes)]
@@ -143,7 +143,7 @@ class Estimator:
         return [rate / len(members) for rate in rates]
 
     def _per_image(self, work_on: Callable[[int], Callable[[], object]], full_batch: int) -> float:
-        """Measured on the full batch where that is quick, and on a smaller one elsewhere."""
+        """Time an image, on the full batch where that is quick and on a smaller one elsewhere."""
         batch = min(2, full_batch)
         while True:
             work, times = work_on(batch), list[float]()
@@ -161,7 +161,7 @@ class Estimator:
 
 
 def _share_of_images(unit: TrainUnit) -> float:
-    """A defense may leave images out of an epoch."""
+    """Return the share of the images that the defense trains on in an epoch."""
     config = config_on_noise(unit, NOISE_IMAGES)
     epoch = Epoch(config.task, config.data, config.task.epochs // 2, config.member)
     indices = config.defense.plan_epoch(epoch).indices

@@ -102,7 +102,7 @@ def _promised(plan: Sequence[Evaluation]) -> list[Asked]:
 
 
 def _discard(plan: Sequence[Evaluation], store: Store) -> None:
-    """Records go first, so that an interruption leaves none that the units do not back."""
+    """Delete a plan's records, and then its units, so that no record outlives its units."""
     for evaluation in plan:
         weights = evaluation.spec.weights
         if weights.needs or not weights.unit_keys:  # A stored run is found by its record.

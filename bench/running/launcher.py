@@ -47,7 +47,7 @@ class Backlog:
         return [unit for unit in units if unit.key in self._unfinished]
 
     def end(self, unit: Unit, *, failed: bool) -> None:
-        """A failure also ends all that needs the unit."""
+        """Mark a unit as ended. If it failed, so do all units that need it."""
         self._unfinished.discard(unit.key)
         for dependent in self.unfinished(self._dependents[unit.key]) if failed else ():
             self.end(dependent, failed=True)

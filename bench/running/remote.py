@@ -28,7 +28,7 @@ class PickledUnits:
     pickled: bytes
     import_path: list[str]
     plugin_files: dict[str, Path]
-    """By the name of their module."""
+    """The plug-ins' files, by the names of their modules."""
 
     @classmethod
     def pack(cls, units: Sequence[Unit]) -> "PickledUnits":
@@ -61,7 +61,7 @@ class PickledUnits:
 
 
 def _dumps(units: Sequence[Unit]) -> bytes:
-    """Unlike pickle, cloudpickle sends the classes of a script or a notebook whole.
+    """Pickle with cloudpickle, which sends the classes of a script or a notebook whole.
 
     A given class's own modules go whole too, as the script may have changed their constants.
     """

@@ -66,7 +66,7 @@ class JobTask:
         self.remote.run(Journal(self.journal).append)
 
     def _interrupt(self, requeue: Callable[..., object], *signalled: object) -> NoReturn:
-        """submitit exits or raises in its handler, and a unit would take either for its own."""
+        """Requeue and exit here, or the unit would take submitit's exception for its own."""
         try:
             requeue(*signalled)
         except Exception as error:

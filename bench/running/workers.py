@@ -79,7 +79,7 @@ class Workers:
     devices: tuple[torch.device, ...]
     """A device for each worker."""
     threads: int
-    """Each worker's count, however many are busy, since a CPU's results depend on it."""
+    """Threads for each worker. The number is fixed, since a CPU's results depend on it."""
     compile: bool | None = None
 
     @property
@@ -198,7 +198,7 @@ def serve(threads: int) -> NoReturn:
 
 
 def _listen(incoming: BinaryIO, batches: SimpleQueue[RemoteBatch]) -> NoReturn:
-    """The pipe closes however the parent ends, so a worker and its lock never outlive it."""
+    """Read batches, and exit when the pipe closes, so that a worker never outlives its parent."""
     try:
         while True:
             batches.put(pickle.load(incoming))

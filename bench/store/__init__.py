@@ -1,1 +1,1 @@
-"""The store: its cache of units, its locks, finding a run in it, and cleaning it."""
+"""The store: its cache of units, its locks, its history of commands, and cleaning it."""

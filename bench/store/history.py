@@ -59,7 +59,7 @@ class CommandNote:
         self.command = Command(started=started, about=about, asked=[], finished=False)
 
     def write(self, **changes: object) -> None:
-        """A command that is repeated, or resumed, replaces its earlier file."""
+        """Save the note. A command that is repeated, or resumed, replaces its earlier file."""
         command = self.command = self.command.model_copy(update=changes)
         ids = [list(asked.keys) for asked in command.asked] or [[str(command.started)]]
         name = f"{digest(ids)}{'' if command.finished else '.unfinished'}.json"
@@ -79,7 +79,7 @@ class CommandNote:
         self.path = self.layout.commands / name
 
     def _leave_trace(self) -> None:
-        """An empty file fits on a full disk, and the user's own folder is not read-only."""
+        """Leave an empty file, which fits on a full disk, in the store or the user's folder."""
         for folder in _trace_folders(self.layout):
             with suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +91,7 @@ class CommandNote:
             self.path.unlink(missing_ok=True)
 
     def finish(self) -> None:
-        """Repeating the last command leaves the store as it was."""
+        """Mark the command as finished. If it only repeated the last one, remove its note."""
         asked = self.command.asked
         if not asked or any(last.finished and last.asked == asked for last in self.earlier):
             self.remove()
@@ -165,7 +165,7 @@ class History:
         return command is None or (command.finished and self._keys[record.id] == record.key)
 
     def unfinished(self, model: Model) -> Command | None:
-        """A command that did not finish, and may have been the last to ask for this model."""
+        """Find a command that did not finish, and may have been the last to ask for this model."""
         last = self._last.get(model.id)
         if not self.is_current(model):
             return last

@@ -21,7 +21,7 @@ Stores = str | Path | Sequence[str | Path]
 
 @contextmanager
 def refusing_unusable() -> Iterator[None]:
-    """A store of a newer format, or a place that is none, is bad input."""
+    """Report a store of a newer format, or a folder that is no store, as bad input."""
     try:
         yield
     except StoreError as error:
@@ -70,7 +70,7 @@ def report(
 
 
 def selection_of(defense: object, dataset: object, attack: object, eps: object) -> "Selection":
-    """Each is nothing, one value, several, or text with commas."""
+    """Parse the report's filters. Each is None, one value, several, or text with commas."""
     from bench.config.request import listed
     from bench.config.settings import parse_value
     from reports.analysis.selection import Selection

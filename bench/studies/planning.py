@@ -63,7 +63,7 @@ class Planner:
         self.plan = self._announced(self.records)
 
     def execute(self) -> Outcome:
-        """With `min_clean`, a second round measures what the first one chose."""
+        """Run the plan. With `min_clean`, a second round measures what the first one chose."""
         outcome = self._execute(self.records, self.plan)
         if outcome.failures or not self._choices:
             return outcome

@@ -30,7 +30,7 @@ def _names(value: Any) -> Any:
 
 
 def _dotted(table: Any, prefix: str = "") -> Any:
-    """TOML reads `fdt.tau1 = 0.2` as a table within a table."""
+    """Flatten nested tables, since TOML reads `fdt.tau1 = 0.2` as a table within a table."""
     if not isinstance(table, dict):
         return table
     flat: dict[str, Any] = {}

@@ -24,7 +24,7 @@ class HostRows:
 
 
 def rows_on(device: torch.device, tensor: Tensor) -> Tensor:
-    """A row for each training image: on the device, unless that takes a third of its free room."""
+    """Move a table to the device, unless it would take a third of the free memory there."""
     if isinstance(tensor, HostRows):
         return tensor
     large = device.type == "cuda" and tensor.is_cpu and tensor.nbytes > ALWAYS_FITS_BYTES
@@ -49,7 +49,7 @@ class Draw:
 def draw_epoch(
     indices: Tensor, recipe: Recipe, rng: np.random.Generator, device: torch.device
 ) -> list[Draw]:
-    """All of an epoch's draws, made on the host so that every device sees the same."""
+    """Draw an epoch's batches on the host, so that every device sees the same ones."""
     order = rng.permutation(indices.numpy())
     span = 2 * recipe.crop_padding + 1
     moves = rng.integers([span, span, 1 + recipe.flip], size=(len(order), 3))

@@ -165,7 +165,7 @@ class CapturedSteps:
 
 
 def _changing_tensors(trainer: Trainer) -> dict[str, list[Tensor]]:
-    """All that a step may write, in groups whose changes have a like scale."""
+    """Group the tensors that a step may write, so that each group's changes have one scale."""
     groups: dict[str, list[Tensor]] = defaultdict(list)
     groups["weights"] += trainer.trained.parameters()
     groups["averaged weights"] += trainer.average.means
@@ -210,7 +210,7 @@ def _attributes(module: nn.Module) -> Iterator[tuple[str, object]]:
 
 @contextmanager
 def _capturable(optimizer: torch.optim.Optimizer) -> Iterator[None]:
-    """A fused Adam can always be captured, but asks to be told, and warns in the rehearsal."""
+    """Mark the optimiser as capturable, and silence its warning about uncaptured steps."""
     (group,) = optimizer.param_groups
     group["capturable"] = True
     try:

@@ -87,7 +87,7 @@ def _surrogate(setup: TrainingSetup, network: str, epochs: int, stand_ins: bool)
 
 
 def _on_the_images_of(setup: TrainingSetup, surrogate: TrainUnit) -> TrainUnit:
-    """Rows are precomputed for the surrogate's training images, which must be the members'."""
+    """Give the surrogate the members' training images, since rows are precomputed for those."""
     recipe = replace(surrogate.setup.recipe, images=setup.recipe.images)
     return replace(surrogate, setup=replace(surrogate.setup, recipe=recipe))
 

@@ -24,7 +24,7 @@ CAPTURING_DEVICES = ("cuda",)
 def speed_up(
     trainer: Trainer, asked: bool | None, *, ours: bool, log: Callable[[str], None] = print
 ) -> None:
-    """Unasked, only our own networks and losses take a fast path.
+    """Switch on the fast paths: by default, only for built-in networks and defenses.
 
     No check can show that a plug-in's Python will not take another branch at some later step.
     """

@@ -79,7 +79,7 @@ class Monitor:
 
 
 def log_to_tensorboard(folder: Path, loss: float, monitored: Monitored) -> None:
-    """The last epoch, if TensorBoard is installed. It replaces the same epoch of an earlier try."""
+    """Log the last epoch, if TensorBoard is installed, in place of an earlier try's."""
     if find_spec("tensorboard") is None:
         return
     from torch.utils.tensorboard import SummaryWriter

@@ -68,7 +68,7 @@ class TrainingSetup:
         return min(self.recipe.images or self.facts.train_images, self.facts.train_images)
 
     def training_set(self) -> TrainingSet:
-        """The tensors share their memory with every other unit's, so a plug-in gets a copy."""
+        """Return tensors that share their memory with other units. A plug-in must get a copy."""
         dataset = load(self.source)
         x, y = dataset.x_train, dataset.y_train
         if self.images < len(y):
@@ -77,7 +77,7 @@ class TrainingSetup:
         return TrainingSet(torch.from_numpy(x), torch.from_numpy(y), self.classes, self.seed)
 
     def refuse_changes(self, data: TrainingSet, author: str) -> None:
-        """A write into a copy would reach training on a CPU only, and be lost by a resume."""
+        """Refuse a write into the data, which only a CPU would train on and a resume would lose."""
         original = self.training_set()
         if not (data.images.equal(original.images) and data.labels.equal(original.labels)):
             raise TrainingFault(
@@ -158,7 +158,7 @@ class TrainUnit(Unit):
     warm_start: tuple["TrainUnit", ...] = ()
     given: GivenWeights | None = None
     precomputed: Mapping[int, "PrecomputeUnit"] | None = None
-    """By epoch."""
+    """The precomputed rows that each epoch needs."""
     frozen: "TrainUnit | None" = None
     """The network that the loss gets as `batch.frozen`."""
     monitor: Monitor | None = None
@@ -239,7 +239,7 @@ class TrainUnit(Unit):
         return TrainerConfig(defense, recipe, self.task, data, member, seed)
 
     def fresh_members(self) -> list[Member]:
-        """Their first weights are the same under every defense."""
+        """Make the members with their first weights, which are the same under every defense."""
         setup, dataset = self.setup, load(self.setup.source)
         mean, std = (None, None) if setup.arch.pretrained else (dataset.mean, dataset.std)
         members = []
@@ -310,7 +310,7 @@ class TrainUnit(Unit):
         context.remark(remark)
 
     def _result(self, trainer: Trainer, layout: set[tuple[str, torch.Size]]) -> dict[str, Tensor]:
-        """The weights to keep. They are refused if the architecture could not load them again."""
+        """Return the weights to keep, or raise if the architecture could not load them again."""
         weights: dict[str, Tensor] = trainer.result().state_dict()
         if odd := layout ^ _layout(_of_members(weights)):
             raise TrainingFault(

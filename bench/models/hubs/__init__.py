@@ -17,7 +17,7 @@ def is_pretrained(reference: object) -> bool:
 
 
 def find_pretrained(reference: str, *, allow_code: bool = False) -> Pretrained:
-    """`timm:` or `hf:`, and then a local folder or a name, which is downloaded."""
+    """Find the local folder after `timm:` or `hf:`, or else download the model of that name."""
     library, _, name = reference.partition(":")
     folder = Path(name).expanduser()
     if not name:
@@ -45,7 +45,7 @@ def _repository(library: str, name: str) -> str:
 
 
 def _download(name: str, allow_code: bool) -> Path:
-    """Into Hugging Face's cache, which also serves it without a network."""
+    """Download into Hugging Face's cache, which also serves the model without a network."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 

@@ -32,12 +32,12 @@ def require(extra: str, *modules: str) -> None:
 @dataclass(frozen=True)
 class Pretrained(ABC):
     name: str
-    """As the user typed it."""
+    """The reference as the user typed it."""
     folder: Path
     allow_code: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the cached properties, which may hold objects of the model's own classes."""
+        """Pickle without the cached properties, which may hold the model's own classes."""
         return type(self), (self.name, self.folder, self.allow_code)
 
     @cached_property

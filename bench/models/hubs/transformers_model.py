@@ -124,7 +124,7 @@ class TransformersModel(Pretrained):
 
     @property
     def digest(self) -> str:
-        """With the size, where that is not the configuration's own, as for DINOv2."""
+        """Add the processor's image size to the hash if it is not the model's, as for DINOv2."""
         size, stated = self.fixed_size, self.config.get("image_size")
         same = size is None or stated in (size[0], list(size))
         return super().digest if same else digest([super().digest, size])
@@ -132,7 +132,7 @@ class TransformersModel(Pretrained):
 
 @contextmanager
 def _quiet(logging: Any) -> Iterator[None]:
-    """We report what matters in transformers' notes on loading, and draw our own progress."""
+    """Silence transformers' notes and progress bars, since we report missing weights ourselves."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
