@@ -34,8 +34,6 @@ def from_modules(given: Any, name: str, loading: Loading) -> Loaded:
         snapshot(model)
         if loading.relu_slope:
             make_leaky(model, loading.relu_slope)
-            if not any(isinstance(module, nn.LeakyReLU) for module in model.modules()):
-                raise InputError(f"--relu-slope replaces nn.ReLU modules, and {name} has none.")
     if isinstance(given, Ensemble) and (split := _as_members(given, name, loading)):
         return split
     members = [prepare(model, loading.normalizer(), name, loading) for model in models]
@@ -85,6 +83,8 @@ def prepare(
     model: nn.Module, normalizer: Normalizer | None, name: str, loading: Loading
 ) -> Classifier:
     """Adapt it on the CPU, where all machines agree, unless it runs only on its GPU."""
+    if loading.relu_slope and not any(isinstance(each, nn.LeakyReLU) for each in model.modules()):
+        raise InputError(f"--relu-slope replaces nn.ReLU modules, and {name} has none.")
     home = device_of(model)
     if home == CPU and torch.cuda.is_available():
         home = torch.device("cuda", torch.cuda.current_device())

@@ -122,7 +122,7 @@ def tensors_of(modules: Iterable[nn.Module]) -> list[Tensor]:
 def _parts(module: nn.Module) -> dict[str, nn.Module | Tensor]:
     return {
         **{name: value for name, value in vars(module).items() if isinstance(value, Tensor)},
-        **dict(module.named_children()),
+        **{name: child for name, child in module._modules.items() if child is not None},
         **dict(module.named_buffers(recurse=False, remove_duplicate=False)),
         **dict(module.named_parameters(recurse=False, remove_duplicate=False)),
     }

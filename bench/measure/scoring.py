@@ -98,7 +98,7 @@ class Scorer:
         queries = [
             self.plain.member_logits(one) for _ in range(SCORING_QUERIES) for one in x.split(1)
         ]
-        return torch.cat(queries, 1).unflatten(1, (SCORING_QUERIES, -1)).transpose(0, 1)
+        return torch.stack(torch.cat(queries, 1).split(len(x), 1))
 
     def _answers(self, logits: Tensor, queries: int) -> Tensor:
         """The N×k chances of each answer, given the members' logits in one of the queries."""

@@ -77,6 +77,6 @@ def make_leaky(network: nn.Module, slope: float) -> None:
 
 def replace_activations(network: nn.Module, kind: Any, make: Callable[[Any], nn.Module]) -> None:
     for parent in list(network.modules()):
-        for name, child in parent.named_children():
+        for name, child in parent._modules.items():  # `named_children` would skip a repeated one.
             if isinstance(child, kind):
                 setattr(parent, name, make(child))

@@ -160,6 +160,23 @@ def test_a_slope_that_reaches_no_relu_is_refused(tmp_path):
     with pytest.raises(bench.InputError, match="has none"):
         evaluate(model, tmp_path, relu_slope=0.1)
 
+    def functional(shape, classes):
+        return Calling(model.function, nn.Linear(64, classes))
+
+    torch.save(model.state_dict(), file := tmp_path / "weights.pth")
+    with pytest.raises(bench.InputError, match="has none"):
+        evaluate(file, tmp_path, arch=functional, relu_slope=0.1)
+
+
+def test_a_slope_reaches_every_use_of_one_relu_and_is_taken_back(tmp_path):
+    def using(activation):
+        flatten, first, _, last = network()
+        return nn.Sequential(flatten, activation, first, activation, last)
+
+    model, leaky = using(relu := nn.ReLU()), by_hand(using(nn.LeakyReLU(0.9)))
+    assert counts(evaluate(model, tmp_path, relu_slope=0.9)) == leaky != by_hand(model)
+    assert model[1] is model[3] is relu
+
 
 def test_a_module_a_list_and_an_ensemble_score_as_in_plain_torch(tmp_path):
     members = [network(0), network(1, steps=10)]
