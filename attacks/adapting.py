@@ -145,15 +145,16 @@ def ranks(values: Tensor) -> Tensor:
 
 def _repaired(problem: Problem) -> dict[str, Target]:
     """The views of the model whose gradient or scores differ from its own."""
-    model, x = problem.model, problem.x
+    model = problem.model
     if model.built_in:
         return {}
-    # A fit needs several different images, so a few are rolled to make more.
-    count = min(_WATCHED_IMAGES, max(4, problem.batch_size))
-    sample = torch.stack([x[at % len(x)].roll([at // len(x)] * 2, (1, 2)) for at in range(count)])
-    draws = _WATCHED_DRAWS if model.noisy else 1
-    members = [Rewiring(member, sample, model.classes, draws) for member in model.members]
-    model.count_passes((draws + 1) * count)
+    if not (members := model.rewirings):
+        x = problem.x if model.sample is None else model.sample
+        # A fit needs several different images, so a few are rolled to make more.
+        count = min(_WATCHED_IMAGES, max(4, problem.batch_size))
+        x = torch.stack([x[at % len(x)].roll([at // len(x)] * 2, (1, 2)) for at in range(count)])
+        draws = _WATCHED_DRAWS if model.noisy else 1
+        members += [Rewiring(member, x, model.classes, draws) for member in model.members]
     views = {}
     if any(member.links for member in members):
         views[STRAIGHT_THROUGH] = model.view(guides=[member.outputs for member in members])

@@ -53,7 +53,7 @@ class CarliniWagner(GradientAttack):
         survivors, schedule = Survivors(problem), _TanhAdam(self.learning_rate)
         noisy = problem.model.randomised
         survivors.attack(
-            _Nearest(self.drawing(problem), loss, schedule, self.steps + 1, noisy), "clean"
+            _LeastDistorted(self.drawing(problem), loss, schedule, self.steps + 1, noisy), "clean"
         )
         return survivors.proposal()
 
@@ -70,7 +70,7 @@ class _TanhAdam(Adam):
         return ((free + change).tanh() + 1) / 2, (*memory, free + change)
 
 
-class _Nearest(Search):
+class _LeastDistorted(Search):
     """Keeps the mistake of least distortion or, where there is none, the last point."""
 
     def judge(self, trials: Trials, answer: Answer, score: Tensor) -> tuple[Tensor, Tensor]:

@@ -61,7 +61,7 @@ class Rewiring:
 
     @torch.enable_grad()
     def _run(self, x: Tensor, *, learning: bool = False) -> tuple[Tensor, list[Tensor]]:
-        watch = _Watch(self, x if x.requires_grad else x.detach().requires_grad_(), learning)
+        watch = _WatchedPass(self, x if x.requires_grad else x.detach().requires_grad_(), learning)
         with watch:
             logits = self.member(watch.kept[_IMAGE].clone())
         logits = watch.repaired(logits, "output")
@@ -72,7 +72,7 @@ class Rewiring:
         return logits, [watch.kept.get(place, logits).flatten(1).float() for place in self.inner]
 
 
-class _Watch(TorchFunctionMode):
+class _WatchedPass(TorchFunctionMode):
     """Sees each operation of one pass, and hands it repaired tensors."""
 
     def __init__(self, rewiring: Rewiring, x: Tensor, learning: bool) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from attacks.combiners import Combined, Combiner, MeanLogits
 from attacks.margins import is_right
+from attacks.rewiring import Rewiring
 from attacks.stand_ins import Guide, own
 
 DRAWS = 20
@@ -66,6 +67,10 @@ class Target(Combined):
         """Whether the members are our own networks, which mask no gradient."""
         self.guide_rule: Combiner | None = None
         self._guides: Sequence[Guide] = ()
+        self.sample: Tensor | None = None
+        """A few images on which its members are examined, whichever images are attacked."""
+        self.rewirings: list[Rewiring] = []
+        """The members' repairs, once an attack has looked for them. Views share the list."""
         self._passes = [0]
         self.eval().requires_grad_(False)
 
@@ -73,9 +78,6 @@ class Target(Combined):
     def passes(self) -> int:
         """How many images have gone through all the members, in it or in any view of it."""
         return self._passes[0]
-
-    def count_passes(self, images: int) -> None:
-        self._passes[0] += images
 
     @property
     def guides(self) -> Sequence[Guide]:
@@ -132,7 +134,7 @@ class Target(Combined):
 
     def _drawn_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
         draws = self.draws if self.noisy else 1
-        self.count_passes(draws * len(x))
+        self._passes[0] += draws * len(x)
         reals, guides = zip(*(guide(x) for _ in range(draws) for guide in self.guides), strict=True)
         logits = torch.cat(guides).unflatten(0, (draws, -1))
         real = torch.stack(reals).unflatten(0, (draws, -1)) if self._guides else logits

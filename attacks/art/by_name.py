@@ -49,7 +49,7 @@ _SCALARS = {"bool": bool, "int": int, "float": float, "str": str, "None": type(N
 _TRIAL_CALLS = 30
 
 
-class _Enough(BaseException):
+class _RanLongEnough(BaseException):
     """Not an `Exception`, which the attack might catch."""
 
 
@@ -75,7 +75,7 @@ class _ByName(Attack):
 
         def member(images: Tensor) -> Tensor:
             if next(calls) == _TRIAL_CALLS:
-                raise _Enough
+                raise _RanLongEnough
             return images.flatten(1).mean(1, keepdim=True) / 10 - torch.arange(classes)
 
         network = nn.Identity()
@@ -83,7 +83,7 @@ class _ByName(Attack):
         x, model = torch.linspace(0.2, 0.8, math.prod(shape)), Target([network], "logits", classes)
         try:
             self.run(Problem(model, x.view(1, *shape), torch.zeros(1).long(), 0.03, norm, [0]))
-        except _Enough:
+        except _RanLongEnough:
             pass
         except Exception as error:
             raise ValueError(f"ART fails on images of shape {shape}: {error}") from error

@@ -20,7 +20,7 @@ class _Sealed(nn.Module):
         self.scores = scores
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.scores(x)
+        return self.scores(x.float())  # Some of ART's attacks send doubles.
 
 
 class ArtClassifier(PyTorchClassifier):  # type: ignore[misc]

@@ -28,7 +28,7 @@ from defenses.recipe import derive_seed
 from reports.records import Provenance, StoredFinding
 
 HARNESS_VERSION = 1
-SAMPLE_IMAGES = 4
+SAMPLE_IMAGES = 8
 CHECKPOINT_BYTES_PER_SECOND = 2**20
 MAX_CHUNK = 500
 # A pretrained network has so many weights that reading them for one photo wastes a third of a pass.
@@ -175,7 +175,7 @@ class ChunkedUnit(Unit):
         keep_freed_memory()
         with full_float32(device):
             images = self.images()
-            sample = images.batch(torch.arange(SAMPLE_IMAGES) % self.count, device)[0]
+            sample = images.batch(torch.arange(min(self.count, SAMPLE_IMAGES)), device)[0]
             work, columns = self._resume(context, images, sample)
             work.chunk_size = self.images_at_once(work, sample)
             total = max(1, int(columns["eligible"].sum()))

@@ -50,6 +50,7 @@ class Scorer:
         self.randomised = self.plain.combiner.random or self.noisy
         self.target = attacked_form(members, rule, classes, self.noisy)
         """The model that built-in attacks get. It may share modules with the scored model."""
+        self.target.sample = sample
 
     def blank(self, count: int) -> dict[str, Tensor]:
         """Return empty columns for `score` to fill."""

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from attacks.autoattack import AutoAttack
+from attacks.autoattack import AutoAttack, Square
 from attacks.target import Target
 from tests.attacks.support import (
     broken,
@@ -118,3 +118,10 @@ def test_breaks_a_vote_that_its_softmax_would_not():
     stubborn = nn.Sequential(digits_member(2))
     problem = digits_problem(Target([*timid.members, stubborn], "vote", 10), 20, eps=0.25)
     assert broken(AutoAttack(steps=20, targets=2, queries=10), problem).all()
+
+
+def test_square_alone_needs_no_gradient():
+    problem = digits_problem(digits_model(members=1, before=torch.detach), 12, eps=0.25)
+    proposal = Square(queries=300).run(problem)
+    assert (problem.model.decide(proposal.images) != problem.y).float().mean() > 0.7
+    assert proposal.findings == ()

@@ -74,7 +74,6 @@ def test_breaks_exactly_the_images_near_a_linear_boundary(name, norm, rule):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("square", {"queries": 300}),
         ("spsa", {"steps": 30}),
         ("spsa-surrogate", {"steps": 30}),
         ("transfer", {"steps": 15, "restarts": 1}),

@@ -10,6 +10,8 @@ import bench
 from bench.measure import chunked
 from bench.measure.scoring import Scorer, expected_accuracies
 from bench.store.cache import Store
+from bench.store.reading import read_stores
+from tests.attacks.support import Wrapped, linear_problem
 from tests.bench.support import row, run
 
 MODELS = """
@@ -124,3 +126,14 @@ def test_saving_all_images_writes_them_about_once(tmp_path, monkeypatch):
     frame = run(tmp_path, members=1, eps=0.5, images=200, save_adversarial=True)
     broken = row(frame, "clean").correct - row(frame, "fgsm").correct
     assert 100 * 256 < broken * 256 <= sum(written) < 2 * broken * 256
+
+
+def test_a_randomised_models_curve_is_where_most_draws_are_wrong(tmp_path):
+    """Under even noise, that is the boundary of the linear model behind it."""
+    problem, exact = linear_problem()
+    model = Wrapped(problem.model.members[0], lambda x: x + 0.03 * torch.randn_like(x))
+    data, settings = (problem.x[:30], problem.y[:30]), {"curve.effort": 0.3}
+    bench.evaluate(model, dataset=data, attack="curve", settings=settings, out=tmp_path, quiet=True)
+    (curve,) = (result for result in read_stores(tmp_path).results if result.distances)
+    assert None not in curve.distances
+    assert (torch.tensor(curve.distances) - exact[:30]).abs().mean() < 0.1 * exact[:30].mean()
