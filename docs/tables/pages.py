@@ -5,18 +5,23 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from docs.tables import accuracies, claims, full_size, speeds, tolerances, triage
+from docs.tables import accuracies, adaptive, claims, full_size, speeds, tolerances, triage
 from docs.tables.measurements import Measurements
 
 ROOT = Path(__file__).resolve().parents[2]
 MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+BENCHMARKS = {
+    "cpu.json": speeds.TABLES,
+    "triage.json": triage.TABLES,
+    "adaptive.json": adaptive.TABLES,
+}
 
 
 def rewritten_pages() -> dict[Path, str]:
     measured = Measurements(ROOT / "results")
     of_records = accuracies.TABLES | claims.TABLES | full_size.TABLES
     tables = {name: list(make(measured)) for name, make in of_records.items()}
-    for file, makers in {"cpu.json": speeds.TABLES, "triage.json": triage.TABLES}.items():
+    for file, makers in BENCHMARKS.items():
         timed = json.loads((ROOT / "tests/benchmarks/records" / file).read_bytes())
         tables |= {name: list(make(timed)) for name, make in makers.items()}
     tables["spread"] = list(tolerances.spread(ROOT / "tests/gate"))

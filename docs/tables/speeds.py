@@ -48,19 +48,6 @@ def survivors(record: Record) -> Iterator[Line]:
         yield TARGETS[key][0], str(entry["images"]), *counts, stages
 
 
-def passes(record: Record) -> Iterator[Line]:
-    yield "Attack", "Survivors", "Passes", "Seconds"
-    names = {"pgd": "Stock ART's PGD", "autoattack": "Stock AutoAttack"}
-    for attack, side in record["passes"]["attacks"].items():
-        standing = f"{side['survivors']} of {record['passes']['images']}"
-        yield (
-            names.get(attack, f"`{attack}`"),
-            standing,
-            f"{side['passes']:,}",
-            str(side["seconds"]),
-        )
-
-
 def commands(record: Record) -> Iterator[Line]:
     yield "Work", "Seconds", "Peak memory (GB)"
     bare = record["the_bare_command"]
@@ -108,7 +95,6 @@ TABLES: dict[str, Callable[[Record], Iterator[Line]]] = {
     "ratios": ratios,
     "profiles": profiles,
     "survivors": survivors,
-    "passes": passes,
     "commands": commands,
     "release": release,
     "scaling": scaling,

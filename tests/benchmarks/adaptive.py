@@ -6,6 +6,7 @@ It needs the real data, and goes on from what `records/adaptive.json` already ho
 import json
 import os
 import sys
+import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ import torch
 from torch import nn
 
 from attacks.autoattack import APGD
+from attacks.builtin import ATTACKS
 from attacks.contract import Problem
 from attacks.triage import Triage
 from bench.devices.memory import keep_freed_memory
@@ -34,7 +36,7 @@ AUTOATTACK_IMAGES = PLANTED_IMAGES = 20
 
 def attack(members, x, y, eps, norm="linf", method=Triage, first=0):
     """The rows that survive, and the passes for each image, in chunks as the harness makes them."""
-    scorer = Scorer(members, "softmax", 10, x[:4])
+    scorer, started = Scorer(members, "softmax", 10, x[:4]), time.process_time()
     right = torch.cat([scorer.plain.decide(batch) for batch in x.split(64)]) == y
     batch_size, standing = 64 * 32 * 32 // x.shape[2:].numel(), []
     for rows in right.nonzero().flatten().split(4 * batch_size):
@@ -42,7 +44,8 @@ def attack(members, x, y, eps, norm="linf", method=Triage, first=0):
         problem = Problem(scorer.target, x[rows], y[rows], eps, norm, seeds, (), batch_size)
         standing += rows[scorer.plain.decide(method().run(problem).images) == y[rows]].tolist()
     passes = round(scorer.target.passes / int(right.sum()), 1)
-    return standing, {"images": len(x), "survivors": len(standing), "passes": passes}
+    cost = {"passes": passes, "seconds": round(time.process_time() - started, 1)}
+    return standing, {"images": len(x), "survivors": len(standing), **cost}
 
 
 def masked(mask, by_hand=False):
@@ -99,9 +102,12 @@ PARTS = {
     "masks": {name: partial(under_a_mask, mask) for name, mask in EVERY_MASK.items()},
     "autoattack": {name: partial(stock_autoattack, mask) for name, mask in EVERY_MASK.items()},
     "unmasked": {
-        "DVERGE": partial(dverge, 200, 0.01),
         "CNN-A-Adv": partial(verified, "cnn-a-adv"),
         "CNN-A-Mix-4": partial(verified, "cnn-a-mix4"),
+    },
+    "strength": {
+        name: partial(dverge, 200, 0.01, "linf", ATTACKS[name])
+        for name in ("fgsm", "triage", "pgd", "mora")
     },
     "mnist": {str(first): partial(mnist, first) for first in range(0, 10_000, 1000)},
     "l1": {kind.__name__: partial(dverge, 32, 2.0, "l1", kind) for kind in (Triage, APGD)},

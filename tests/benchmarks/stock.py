@@ -13,7 +13,6 @@ from pyautoattack import AutoAttack
 import bench
 from attacks import streams
 from bench.devices.precision import full_float32
-from bench.devices.timing import stopwatch
 from bench.models.architecture import ARCHITECTURES
 from bench.models.ensemble import Member
 from defenses.recipe import derive_seed
@@ -49,17 +48,6 @@ def survivors(attack, eps, *subject):
     with full_float32(x.device):
         right = [model(z).argmax(1) == y for z in (x, attack(model, x, y, eps))]
     return int((right[0] & right[1]).sum())
-
-
-def cost(attack, eps, *subject):
-    model, x, _ = _load(*subject)
-    sizes = []
-    hook = model.members[0].register_forward_pre_hook(lambda _, z: sizes.append(len(z[0])))
-    elapsed = stopwatch(x.device)
-    standing = survivors(attack, eps, *subject)
-    hook.remove()
-    scoring = 2 * len(x)
-    return {"survivors": standing, "passes": sum(sizes) - scoring, "seconds": round(elapsed(), 1)}
 
 
 @cache

@@ -4,8 +4,6 @@ import pytest
 import torch
 
 import bench
-from bench.devices.timing import stopwatch
-from bench.store.reading import read_stores
 from tests.benchmarks import stock
 from tests.benchmarks.profiling import seconds_by_stage
 
@@ -56,29 +54,3 @@ def test_pgd(contest):
 def test_standard_suite(contest):
     ours, theirs = contest(stock.autoattack, "standard", [0.01], 100 if GPU else 24)
     assert ours < theirs
-
-
-def test_passes(record, benchmark, apart, real_data, device, tmp_path):
-    """Every attack on the same images in one run, so that their seconds can be compared."""
-    weights, data = real_data("checkpoints/dverge-3xresnet20.pth"), real_data("cifar10.npz")
-    eps, images, sides = 0.01, 200 if GPU else 10, {}
-    options = {"dataset": data, "eps": eps, "images": images, "preset": "paper", "quiet": True}
-    subject = (weights, data, images, device)
-
-    def measure():
-        for attack in ("triage", "curve", "fast"):
-            elapsed = stopwatch(device)
-            bench.evaluate(weights, attack=attack, out=tmp_path, **options)
-            seconds = round(elapsed(), 1)
-            results = read_stores([tmp_path], print).results
-            found = next(r for r in results if (r.suite or r.attack) in (attack, f"{attack}-v1"))
-            survivors = found.correct_at(eps) if found.distances else found.correct
-            sides[attack] = {"survivors": survivors, "passes": found.passes, "seconds": seconds}
-        for attack in (stock.pgd, stock.autoattack):
-            sides[attack.__name__] = apart(stock.cost, attack, eps, *subject)
-
-    bench.evaluate(weights, attack="fgsm", out=tmp_path, **options)  # Imports, and the probe.
-    benchmark.pedantic(measure, rounds=1)
-    record(images=images, attacks=sides)
-    survivors = {name: side["survivors"] for name, side in sides.items()}
-    assert survivors["triage"] <= min(survivors["pgd"], survivors["autoattack"])

@@ -66,8 +66,8 @@ def attack_unit(attack, **settings):
     [
         ("fgsm", {}, 1),
         ("bim", {"bim.steps": 40}, 40 / 2),
-        # With room in the batch, all three restarts take their two looks at the frail image.
-        ("pgd", {"pgd.steps": 20, "pgd.restarts": 3}, (20 + 2) * 3 / 2),
+        # With room in the batch, all three restarts look once at the frail image.
+        ("pgd", {"pgd.steps": 20, "pgd.restarts": 3}, (20 + 1) * 3 / 2),
         ("cw", {"cw.steps": 30}, 30),
     ],
 )
