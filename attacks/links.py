@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
-from torchvision.transforms.functional import center_crop
 
 # Correlations, over a batch, between a tensor and the linear function that stands in for it.
 _LEAST_FIT, _GOOD_FIT, _EQUAL_FITS = 0.45, 0.8, 0.02
@@ -113,7 +112,9 @@ class _Redrawn:
 
 
 def _pixels(image: Tensor, size: list[int], crops: bool, flips: tuple[int, ...]) -> Tensor:
-    image = center_crop(image, size) if crops else image
+    if crops:  # Around the centre; a larger size pads.
+        down, across = size[0] - image.shape[2], size[1] - image.shape[3]
+        image = F.pad(image, (-(-across // 2), across // 2, -(-down // 2), down // 2))
     return F.interpolate(image, size, mode="bilinear", antialias=True).flip(flips).movedim(1, -1)
 
 

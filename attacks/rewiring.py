@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from attacks.combiners import log_mean_softmax
 from attacks.links import Link, Source, find_link
-from attacks.stand_ins import Network, with_gradient_of
+from attacks.stand_ins import Network, uncompiled, with_gradient_of
 
 _IMAGE = "image"
 _SOURCES_OF_EACH_SIZE = 24
@@ -62,7 +62,7 @@ class Rewiring:
     @torch.enable_grad()
     def _run(self, x: Tensor, *, learning: bool = False) -> tuple[Tensor, list[Tensor]]:
         watch = _WatchedPass(self, x if x.requires_grad else x.detach().requires_grad_(), learning)
-        with watch:
+        with uncompiled(), watch:
             logits = self.member(watch.kept[_IMAGE].clone())
         logits = watch.repaired(logits, "output")
         if learning:
@@ -93,7 +93,7 @@ class _WatchedPass(TorchFunctionMode):
             return func(*args, **given[1])
         # A loop over the images would fill a tensor bit by bit.
         one_image = name.endswith("item__") and isinstance(args[1], int)
-        with torch.enable_grad():  # Also within the member's own `no_grad`.
+        with torch.inference_mode(False):  # It enables gradients, also within `no_grad`.
             repair = self._latest if one_image else lambda tensor: self.repaired(tensor, name)
             args, kwargs = tree_map_only(Tensor, repair, given)
             try:
@@ -108,6 +108,9 @@ class _WatchedPass(TorchFunctionMode):
 
     def repaired(self, tensor: Tensor, taker: str) -> Tensor:
         tensor = self._latest(tensor)
+        if tensor.is_inference():  # Autograd cannot save such a tensor.
+            self.replaced[id(tensor)] = tensor, tensor.clone()
+            tensor = self._latest(tensor)
         if not self._is_batch(tensor) or self.seen.get(id(tensor), (0, -1))[1] == tensor._version:
             return tensor
         place, links = self._place(taker, tensor), self.rewiring.links

@@ -1,6 +1,8 @@
 """A gradient that is not the model's own: its values, with a stand-in's backward pass."""
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -24,6 +26,12 @@ def with_gradient_of(stand_in: Tensor, values: Tensor) -> Tensor:
     return values.detach() + (stand_in - stand_in.detach()).to(values)
 
 
+def uncompiled() -> AbstractContextManager[object]:
+    """A compiled model runs as plain Python inside, so that each of its operations can be seen."""
+    in_use = "torch._dynamo" in sys.modules  # It takes seconds to import.
+    return torch.compiler.set_stance("force_eager") if in_use else nullcontext()
+
+
 def own(member: Network) -> Guide:
     def guide(x: Tensor) -> tuple[Tensor, Tensor]:
         logits = member(x)
@@ -36,7 +44,7 @@ def with_soft_relus(base: Guide, sharpness: float) -> Guide:
     """Dead ReLUs make flat regions. Their gradient is replaced by a sigmoid of their input."""
 
     def guide(x: Tensor) -> tuple[Tensor, Tensor]:
-        with _SoftRelus(sharpness):
+        with uncompiled(), _SoftRelus(sharpness):
             return base(x)
 
     return guide
@@ -77,6 +85,6 @@ class _SoftRelus(TorchFunctionMode):
         kwargs = kwargs or {}
         if func not in _RELUS or not (args and args[0].requires_grad and args[0].ndim > 1):
             return func(*args, **kwargs)
-        with torch.enable_grad():
+        with torch.inference_mode(False):  # Also within the member's own `no_grad`.
             result = _SoftRelu.apply(args[0], self.sharpness)
             return args[0].copy_(result) if func in _IN_PLACE or kwargs.get("inplace") else result

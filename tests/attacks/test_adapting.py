@@ -72,6 +72,24 @@ def test_the_curve_gets_past_it_too(name):
     assert distances[0] < 1.03 * distances[1]
 
 
+@pytest.mark.parametrize("kind", ["inference_mode", "compiled", "fx", "half"])
+def test_a_mask_is_found_however_the_model_is_run(kind):
+    net = digits_member(0)
+    rounding = Wrapped(net, lambda x: (31 * x).round() / 31)
+    member = {
+        "inference_mode": lambda: Wrapped(
+            nn.Identity(),
+            torch.inference_mode()(lambda x: net(torch.from_numpy(x.numpy(force=True)))),
+        ),
+        "compiled": lambda: torch.compile(rounding, backend="eager"),
+        "fx": lambda: torch.fx.symbolic_trace(rounding),
+        "half": lambda: Wrapped(nn.Identity(), torch.autocast("cpu")(rounding), torch.Tensor.float),
+    }[kind]()
+    scorer = Scorer([member], "softmax", 10, digits()[0][:8])
+    repairs = Triage(0.2).run(digits_problem(scorer.target, 30, 0.2)).repairs
+    assert repairs["straight-through"].sum() > 15
+
+
 def test_nan_gradients_are_repaired_and_not_reported():
     problem = digits_problem(digits_model(members=1, before=nan_gradient), 30, 0.15)
     proposal = Triage(0.5).run(problem)

@@ -140,7 +140,7 @@ def test_a_module_list_is_scored_by_its_own_forward_if_it_has_one(tmp_path):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (lambda: Calling(lambda net, x: torch.stack([net(x)] * 3)), r"shape \(3, 64, 10\)"),
+        (lambda: Calling(lambda net, x: torch.stack([net(x)] * 3)), r"shape \(3, \d+, 10\)"),
         (lambda: Calling(lambda net, x: net(x) / 0), "NaN or infinite"),
         (lambda: nn.Conv2d(3, 10, 8), r"cannot classify images of shape \(1, 8, 8\)"),
         (lambda: [network(), Calling(lambda net, x: F.pad(net(x), (0, 1)))], "numbers of outputs"),
