@@ -1,5 +1,6 @@
 """The layouts that draw a study's results: against ε, against clean accuracy, and heat maps."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -36,12 +37,16 @@ def figure(name: str, study: StudyRecord, blocks: Sequence[BlockResults]) -> lis
     return [Figure(name, caption, panels, notes, footnotes)] if panels else []
 
 
-def _budgets(block: BlockResults) -> Iterator[Plot]:
+def _panels(block: BlockResults) -> list[Measure]:
+    """List the accuracies at a budget. The worst case of one attack would only repeat its panel."""
     bounded = [measure for measure in accuracies(block) if measure.eps is not None]
+    alone = {m.method for m in bounded if m.method != WORST_CASE}
+    return [m for m in bounded if re.sub(r"(-v\d+)?(-short)?(,.*)?$", "", m.detail) not in alone]
+
+
+def _budgets(block: BlockResults) -> Iterator[Plot]:
     # The worst case of the attacks that are drawn anyway is no panel of its own.
-    drawn = [m for m in bounded if m.method != WORST_CASE or "+" not in m.detail]
-    alone = {m.method for m in drawn if m.method != WORST_CASE}
-    drawn = [m for m in drawn if m.detail.removesuffix("-short") not in alone]
+    drawn = [m for m in _panels(block) if m.method != WORST_CASE or "+" not in m.detail]
     for sweep in grouped(drawn, lambda m: (attack_name(m), m.norm, m.images)).values():
         first = sweep[0]
         if curves := [curve for e in block.entries for curve in _against_eps(block, e, sweep)]:
@@ -60,7 +65,7 @@ def _against_eps(
 
 
 def _tradeoff(block: BlockResults) -> Iterator[Plot]:
-    for measure in (measure for measure in accuracies(block) if measure.eps is not None):
+    for measure in _panels(block):
         done = [entry for entry in block.entries if block.condition(entry, measure)]
         by_label = grouped(done, lambda entry: entry.facts["label"])
         if curves := [_path(block, entries, measure) for entries in by_label.values()]:

@@ -127,6 +127,15 @@ def test_figures_draw_the_measured_numbers():
     assert panel("transfer").values[0][1] == pytest.approx(100 * (1 - 11 / 80))
 
 
+@pytest.mark.parametrize("layout", ["budgets", "tradeoff"])
+@pytest.mark.parametrize(("suite", "panels"), [("triage-v1", 1), ("triage", 1), ("fast-v1", 2)])
+def test_the_worst_case_of_one_attack_is_not_drawn_twice(layout, suite, panels):
+    model = paper_model()
+    worst = make_result(model, "worst-case", "sb", suite=suite)
+    records = model, make_result(model, "triage", "sb"), worst
+    assert len(shown(make_study(*records, layout=layout), *records).items[0].panels) == panels
+
+
 def test_every_layout_compiles_under_any_name_and_a_damaged_study_is_named(tmp_path, compiled):
     records = [*make_run(paper_model()), *make_run(paper_model("adp", label=AWKWARD))]
     layouts = {"table2": "table", "main": "transposed", "cost": "budgets", "empty": "table"}
