@@ -26,6 +26,7 @@ class _ThroughART(GradientAttack):
 class FGSM(_ThroughART):
     """One gradient step of the whole budget."""
 
+    version = 1
     citation = """@inproceedings{goodfellow2015explaining,
   title = {Explaining and Harnessing Adversarial Examples},
   author = {Goodfellow, Ian J. and Shlens, Jonathon and Szegedy, Christian},

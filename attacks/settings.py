@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from annotated_types import Ge, Gt, Le
 
 Rule = Literal["softmax", "logits", "vote"]
-"""The built-in combiners, named here so that options can list them without importing torch."""
+"""The names of the built-in combiners."""
 
 Norm = Literal["linf", "l2", "l1", "l0"]
-"""The threats, likewise."""
+"""The names of the threats."""
 
 Count = Annotated[int, Gt(0)]
 Positive = Annotated[float, Gt(0), Le(1e6)]

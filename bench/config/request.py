@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from attacks.settings import Norm as NormName
 from bench.config import names
 from bench.config.options import Decides, Option, Options, options_of
 from bench.config.settings import parse_value
@@ -88,7 +87,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Rule = Annotated[Literal["softmax", "logits", "vote"], one_of("rule", "softmax", "logits", "vote")]
 Split = Annotated[Literal["test", "val"], one_of("split", "test", "val")]
-Norm = Annotated[NormName, one_of("norm", *get_args(NormName))]
+Norm = Annotated[Literal["linf", "l2", "l1", "l0"], one_of("norm", "linf", "l2", "l1", "l0")]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Models = Annotated[
     tuple[Any, ...], BeforeValidator(_models), Field(min_length=1, max_length=MAX_MEMBERS)

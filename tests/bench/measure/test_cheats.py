@@ -74,7 +74,7 @@ def test_a_mask_is_flagged_beside_bim_and_repaired_in_the_worst_case(evaluate, c
     worst = row(frame, "worst-case")
     assert (worst.warnings, row(frame, "clean").warnings) == ("", "")
     assert worst.correct <= row(evaluate("honest"), "worst-case").correct + 2
-    assert worst.repairs
+    assert bool(worst.repairs) == (cheat != "scaled")  # MORA rescales the logits by itself.
 
 
 def test_scaled_logits_fool_the_papers_attack_but_not_the_worst_case(evaluate):
