@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from docs.tables import accuracies, adaptive, claims, full_size, speeds, tolerances, triage
+from docs.tables import accuracies, adaptive, claims, full_size, speeds, threats, tolerances, triage
 from docs.tables.measurements import Measurements
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,7 +19,7 @@ BENCHMARKS = {
 
 def rewritten_pages() -> dict[Path, str]:
     measured = Measurements(ROOT / "results")
-    of_records = accuracies.TABLES | claims.TABLES | full_size.TABLES
+    of_records = accuracies.TABLES | claims.TABLES | full_size.TABLES | threats.TABLES
     tables = {name: list(make(measured)) for name, make in of_records.items()}
     for file, makers in BENCHMARKS.items():
         timed = json.loads((ROOT / "tests/benchmarks/records" / file).read_bytes())

@@ -148,7 +148,10 @@ def _draw(
         if not panel.small:
             _label(axes, panel, right=72 * (left + width) - 1)
     elif isinstance(panel, HeatMap):
-        _heat_map(place(0.33, 0.33, width - 0.51, width - 0.51), panel)
+        # A large map has longer numbers on its left, and a colour bar on its right.
+        before, after = (0.41, 0.26) if len(panel.values) > MOST_ANNOTATED else (0.33, 0.18)
+        side = width - before - after
+        _heat_map(place(before, width - 0.18 - side, side, side), panel)
     else:
         axes = place(_label_room(panel), 0.3, width - _label_room(panel) - 0.1, height - 0.33)
         _mosaic(axes, panel)

@@ -100,5 +100,5 @@ def _maps(series: Series, seeds: Sequence[FourierMap], protocol: str) -> Iterato
 
 def _ticks(frequencies: Sequence[int]) -> list[tuple[int, str]]:
     centre = frequencies.index(0)
-    places = range(centre % (step := max(1, centre // 2)), len(frequencies), step)
+    places = (centre - centre // 2, centre, centre + centre // 2)
     return [(place, str(frequencies[place]).replace("-", "−")) for place in places]
