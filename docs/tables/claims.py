@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from docs.tables.accuracies import CONTROLS
 from docs.tables.full_size import IMAGES
 from docs.tables.measurements import Line, Measurements
 from reports.analysis.statistics import Z_95, gap_interval, mean, standard_error
@@ -26,6 +25,10 @@ CLAIMS = [
     ("More members help", "5 members", HYBRID, WIDER),
     ("Members transfer less", "vanilla", HYBRID, TRANSFER),
 ]
+CONTROLS = (
+    *("fdt-hybrid", "no allocation", "weak parts kept", "no targeted attack"),
+    *("noise at random frequencies", "Gaussian noise, matched", "pgd-at, matched"),
+)
 FULL_SIZE_CLAIMS = [
     ("Hybrid beats target", HYBRID, "fdt-target"),
     ("Target beats random", "fdt-target", "fdt-random"),

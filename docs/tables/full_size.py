@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from defenses import DEFENSES
 from docs.tables.accuracies import RESNETS, diversity
 from docs.tables.measurements import Line, Measurements, percent, percent_with_noise
-from reports.records import CLEAN, SURVIVED, Model
+from reports.records import CLEAN, Model
 from reports.sections.studies.published import published_tables
 
 IMAGES = 1000
@@ -57,34 +57,6 @@ def our_weights(measured: Measurements) -> Iterator[Line]:
     )
 
 
-def recipe_attacks(measured: Measurements) -> Iterator[Line]:
-    """Each attack at 0.01, beside what `triage` leaves of the same images."""
-    yield "Attack", "Images", "Correct", "Correct under `triage`"
-    models = measured.studied("recipe")
-    [triage] = measured.results(models, "triage", IMAGES)
-    for attack, images in (("curve", IMAGES), ("pgd", 500), ("autoattack", 50)):
-        for result in measured.results(models, attack, images):
-            correct = result.correct_at(0.01) if result.distances else result.correct
-            yield (
-                f"`{attack}`",
-                f"{images:,}",
-                str(correct),
-                str(triage.outcomes[:images].count(SURVIVED)),
-            )
-
-
-def recipe_tries(measured: Measurements) -> Iterator[Line]:
-    yield "Try", "Clean", "Worst case", "Seconds"
-    for model in measured.studied("recipe-tries"):
-        if model.training:
-            yield (
-                model.label,
-                percent(measured.results([model], CLEAN, IMAGES)),
-                percent_with_noise(measured.results([model], images=IMAGES)),
-                f"{model.training.total_seconds:,.0f}",
-            )
-
-
 def _published(defense: str) -> Line:
     for line in published_tables()["table2"]:
         if (line.dataset, line.model) == ("cifar10", defense):
@@ -96,6 +68,4 @@ TABLES: dict[str, Callable[[Measurements], Iterator[Line]]] = {
     "full-size": accuracies,
     "full-size-details": details,
     "our-weights": our_weights,
-    "recipe-attacks": recipe_attacks,
-    "recipe-tries": recipe_tries,
 }

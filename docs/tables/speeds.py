@@ -21,31 +21,12 @@ TARGETS = {
 
 
 def ratios(record: Record) -> Iterator[Line]:
-    yield "Work", "Baseline, images/s", "Ours", "Ratio", "Target", "On a GPU", "Its target"
+    yield "Work", "Baseline, images/s", "Ours", "Ratio", "Target", "Target on a GPU"
     for key, (name, target, on_gpu) in TARGETS.items():
         entry = record[key]
         rates = (f"{entry[side]:g}" for side in ("baseline", "ours"))
         missed = ", missed" * (entry["ratio"] < target)
-        yield name, *rates, f"{entry['ratio']:.2f}×", f"{target}×{missed}", "", f"{on_gpu}×"
-
-
-def profiles(record: Record) -> Iterator[Line]:
-    parts = ("convolutions", "batch norm", "fused kernels", "the rest")
-    yield "Work", *(part.capitalize() for part in parts), "Ceiling"
-    for key, (name, *_) in TARGETS.items():
-        if key.startswith("training"):
-            shares = record[key]["profile"]
-            ceiling = f"{record[key]['ratio'] / shares['convolutions']:.1f}×"
-            yield name.partition(",")[0], *(f"{shares.get(part, 0):.0%}" for part in parts), ceiling
-
-
-def survivors(record: Record) -> Iterator[Line]:
-    yield "Work", "Images", "The baseline's survivors", "Ours", "Our seconds, by attack"
-    for key in ("pgd", "standard_suite"):
-        entry = record[key]
-        counts = (" and ".join(map(str, entry[f"{s}_survivors"])) for s in ("baseline", "our"))
-        stages = ", ".join(f"`{stage}` {spent}" for stage, spent in entry["our_seconds"].items())
-        yield TARGETS[key][0], str(entry["images"]), *counts, stages
+        yield name, *rates, f"{entry['ratio']:.2f}×", f"{target}×{missed}", f"{on_gpu}×"
 
 
 def commands(record: Record) -> Iterator[Line]:
@@ -84,18 +65,8 @@ def release(record: Record) -> Iterator[Line]:
             )
 
 
-def scaling(record: Record) -> Iterator[Line]:
-    yield "Ten times the", "Times as long", "Peak memory before (MB)", "After"
-    for unit in ("members", "images"):
-        entry = record[f"ten_times_the[{unit}]"]
-        yield unit, f"{10 / entry['ratio']:.1f}", *map(str, entry["peak_megabytes"])
-
-
 TABLES: dict[str, Callable[[Record], Iterator[Line]]] = {
     "ratios": ratios,
-    "profiles": profiles,
-    "survivors": survivors,
     "commands": commands,
     "release": release,
-    "scaling": scaling,
 }

@@ -1,4 +1,4 @@
-"""`triage` and `curve` beside `fast`, from the record of tests/benchmarks/triage_comparison.py."""
+"""`triage` beside `fast`, from the record of tests/benchmarks/triage_comparison.py."""
 
 from collections.abc import Callable, Iterator
 from fnmatch import filter as matching
@@ -37,19 +37,4 @@ def triage(record: Record) -> Iterator[Line]:
         )
 
 
-def curve(record: Record) -> Iterator[Line]:
-    yield "ε", "Images", "`fast`", "`curve`", "`fast`'s passes for each image", "`curve`'s"
-    budgets = {cell.partition("@")[2] or "0.01": cell for cell in matching(record, f"{DVERGE}*")}
-    for eps, cell in sorted(budgets.items()):
-        case = record[cell]
-        yield (
-            eps,
-            str(case["images"]),
-            *(str(case[side]["survivors"]) for side in ("fast", "curve")),
-            f"{case['fast']['passes'] / case['images']:.0f}",
-            # One run on all the images serves every budget.
-            f"{case['curve']['passes'] / record[DVERGE]['images']:.0f}",
-        )
-
-
-TABLES: dict[str, Callable[[Record], Iterator[Line]]] = {"triage": triage, "curve": curve}
+TABLES: dict[str, Callable[[Record], Iterator[Line]]] = {"triage": triage}
