@@ -91,8 +91,9 @@ class Stages(Adaptive):
 
     def run(self) -> None:
         """If an audited image falls, all the abandoned ones are taken up again."""
-        # A stand-in, such as a vote's, is a poorer guide and leaves more local optima.
-        effort = 2 * self.effort if self.problem.model.combiner.has_stand_in else self.effort
+        # L1 has more local optima, and so does a stand-in such as a vote's.
+        rugged = self.problem.norm == "l1" or self.problem.model.combiner.has_stand_in
+        effort = 2 * self.effort if rugged else self.effort
         lottery = self.keys.argsort()
         audits = math.ceil(effort * len(lottery) / IMAGES_FOR_EACH_AUDIT)
         abandoned, skipped = torch.zeros_like(self.broken), []
