@@ -40,8 +40,11 @@ def ensemble_units(
     monitor: Monitor | None = None,
 ) -> tuple[TrainUnit, ...]:
     defense = method.build()
-    task = Task(size, setup.classes, setup.facts.shape, defense.recipe(setup.recipe).epochs)
+    recipe = defense.recipe(setup.recipe)
+    task = Task(size, setup.classes, setup.facts.shape, recipe.epochs)
     try:
+        if recipe.images != setup.recipe.images:
+            raise ValueError("its recipe changes `images`. Choose its images in `plan_epoch`")
         defense.check(task)
     except ValueError as error:
         raise InputError(f"{method.name} cannot train this ensemble: {error}.") from error

@@ -284,3 +284,12 @@ def test_the_members_of_a_sweep_have_different_titles():
     assert {"train n-fgsm, eps=0.2, member 1, seed 0", "train vanilla, member 1, seed 0"} < {
         *titles
     }
+
+
+def test_a_recipe_that_changes_the_number_of_images_is_refused(tmp_path):
+    class Fewer(bench.Vanilla):
+        def recipe(self, shared):
+            return replace(shared, images=100)
+
+    with pytest.raises(bench.InputError, match="plan_epoch"):
+        bench.run(Fewer, preset="smoke", attack="clean", out=tmp_path, quiet=True)
