@@ -80,5 +80,6 @@ def test_our_fdt_hybrid_weights_give_their_recorded_worst_case(cli, real_data):
     frames = bench.results(), bench.results(out=ROOT / "results")
     for eps in (0.01, 0.02):
         measured = row(frames[0], "worst-case", eps=eps)
-        recorded = row(frames[1], "worst-case", eps=eps, label="FDT-hybrid, our weights")
+        ours = {"label": "FDT-hybrid, our weights", "images": measured.images}
+        recorded = row(frames[1], "worst-case", eps=eps, **ours)
         assert measured.correct == pytest.approx(recorded.correct, abs=2)

@@ -26,18 +26,19 @@ pytestmark = [
 ]
 
 PLUGIN = """
-import os, time
-from pathlib import Path
+import posix, sys, time
 import bench
 
 class Held(bench.Defense):
-    '''Waits in its second epoch for as long as the file `hold` is there.'''
+    '''In a job, it waits in its second epoch until Slurm has restarted it twice.'''
 
     def plan_epoch(self, epoch):
-        with open("epochs", "a") as file:
-            print(epoch.number, file=file)
-        while epoch.number == 1 and Path("hold").exists():
-            time.sleep(0.1)
+        if "submitit" in sys.argv[0]:  # The command itself makes a short trial of a plug-in.
+            with open("epochs", "a") as file:
+                print(epoch.number, file=file)
+            # The store would notice a read of `os.environ`, and count each restart as an edit.
+            while epoch.number == 1 and posix.environ.get(b"SLURM_RESTART_COUNT") != b"2":
+                time.sleep(0.1)
         return super().plan_epoch(epoch)
 
 class Broken(bench.Defense):
@@ -107,7 +108,6 @@ def test_a_job_outlasts_preemption_and_its_time_limit_and_a_failure_stops_no_oth
         wait_until(lambda: len(epochs()) == 2 + times)
 
     comment = """it's "text": $(touch ran) `touch ran`; # --hold"""
-    Path("hold").touch()
     flags = f"{ON_SLURM} --workers 1 --defense mine.py:Held,mine.py:Broken"
     with bench(flags, "--slurm", f"comment={comment}", "--out", "my runs") as command:
         wait_until(lambda: len(epochs()) == 2)
@@ -120,7 +120,6 @@ def test_a_job_outlasts_preemption_and_its_time_limit_and_a_failure_stops_no_oth
         ask("scontrol", "update", f"JobId={job}", "TimeLimit=2")
         wait_until(lambda: ask("squeue", "-h", "-j", job, "-o", "%T") == "PENDING")
         ask("scontrol", "update", f"JobId={job}", "TimeLimit=60")
-        Path("hold").unlink()
         restarted(2)
         code, text = ending(command)
 
@@ -136,7 +135,6 @@ def test_a_job_outlasts_preemption_and_its_time_limit_and_a_failure_stops_no_oth
 
 
 def test_ctrl_c_cancels_the_jobs_whatever_the_users_shell_sets():
-    Path("hold").touch()
     with bench(f"{ON_SLURM} --defense mine.py:Held", SCANCEL_PARTITION="urgent") as command:
         wait_until(lambda: len(epochs()) == 2)
         command.send_signal(signal.SIGINT)
@@ -149,7 +147,6 @@ def test_ctrl_c_cancels_the_jobs_whatever_the_users_shell_sets():
 def test_the_manuals_line_cancels_the_jobs_of_a_killed_command():
     manual = (Path(__file__).parents[2] / "docs/clusters.md").read_text("utf-8")
     (line,) = re.findall("`(scancel --[^`]*)`", manual)
-    Path("hold").touch()
     flags = f"{ON_SLURM} --defense mine.py:Held --slurm partition=main"
     variables = {"PARTITION": "nowhere", "JOB_NAME": "x", "WAIT": "1", "MEM_PER_CPU": "1G"}
     with bench(flags, **{f"SBATCH_{name}": text for name, text in variables.items()}) as command:

@@ -127,8 +127,10 @@ import bench
 
 class Stuck(bench.Defense):
     def transform(self, batch):
-        print("stuck in", os.getpid())
-        time.sleep(600)
+        if len(batch.x) > 8:  # The trial that precedes a plug-in's work has 8 images.
+            print("stuck in", os.getpid())
+            time.sleep(600)
+        return batch.x
 """
 
 
